@@ -1,0 +1,53 @@
+"""Federated continual learning: the library under the fclkit workbook."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fclkit import partition, plots
+    from fclkit.analytic.estimator import AFCL
+    from fclkit.data.dataset import Dataset
+    from fclkit.data.loading import load
+    from fclkit.errors import FclkitError
+    from fclkit.experiment import run
+    from fclkit.method import Method
+    from fclkit.reporting.collect import results
+    from fclkit.scenario import Scenario
+
+__version__ = "0.1.0"
+__all__ = [
+    "AFCL",
+    "Dataset",
+    "FclkitError",
+    "Method",
+    "Scenario",
+    "load",
+    "partition",
+    "plots",
+    "results",
+    "run",
+]
+
+# Importing torch takes seconds, which `fclkit --help` should not pay.
+_HOMES = {
+    "AFCL": "analytic.estimator",
+    "Dataset": "data.dataset",
+    "FclkitError": "errors",
+    "Method": "method",
+    "Scenario": "scenario",
+    "load": "data.loading",
+    "results": "reporting.collect",
+    "run": "experiment",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"fclkit.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"fclkit.{name}")
+    raise AttributeError(f"module 'fclkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

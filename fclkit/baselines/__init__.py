@@ -1,0 +1,1 @@
+"""The gradient baselines, over one shared trainer."""

@@ -1,0 +1,66 @@
+"""Features and labels, ready for any method."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    train_x: np.ndarray = field(repr=False)  # (rows, width), float32 or float64
+    train_y: np.ndarray = field(repr=False)  # (rows,), integers or strings, as the source has them
+    test_x: np.ndarray = field(repr=False)
+    test_y: np.ndarray = field(repr=False)
+    name: str = "custom"  # a built-in name or a file's name, never a path
+    backbone: str = "none"  # the checkpoint that made the features, or "pixels"
+    backbone_s: float = 0.0  # what extraction took when it ran, also if it is now cached
+    notes: tuple[str, ...] = ()  # what a reader must know, such as that we made the test part
+    class_names: tuple[str, ...] | None = field(default=None, repr=False)  # by integer label
+    image_shape: tuple[int, ...] | None = field(default=None, repr=False)  # if rows are pixels
+    # A natural split, from a table's `client` and `task` columns.
+    train_client: np.ndarray | None = field(default=None, repr=False)
+    train_task: np.ndarray | None = field(default=None, repr=False)
+    test_task: np.ndarray | None = field(default=None, repr=False)
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """The sorted labels of both parts."""
+        return np.union1d(self.train_y, self.test_y)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The SHA-256 of the features and labels."""
+        digest = hashlib.sha256()
+        for array in (self.train_x, self.train_y, self.test_x, self.test_y):
+            digest.update(f"{array.dtype.str}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def validation(self, share: float = 0.2, seed: int = 0) -> "Dataset":
+        """The training rows alone, with a share of each class held out as the test part."""
+        held = held_out(self.train_y, share, seed)
+        client, task = self.train_client, self.train_task
+        return replace(
+            self,
+            train_x=self.train_x[~held],
+            train_y=self.train_y[~held],
+            test_x=self.train_x[held],
+            test_y=self.train_y[held],
+            train_client=None if client is None else client[~held],
+            train_task=None if task is None else task[~held],
+            test_task=None if task is None else task[held],
+            notes=(*self.notes, f"Scored on {share:.0%} of the training rows, held out."),
+        )
+
+
+def held_out(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """A seeded mask of `share` of each class: at least one row, but never a class's last."""
+    generator = np.random.default_rng(seed)
+    _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    mask = np.zeros(len(labels), dtype=bool)
+    for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1]):
+        size = min(max(round(share * len(rows)), 1), len(rows) - 1)
+        mask[generator.permutation(rows)[:size]] = True
+    return mask

@@ -1,0 +1,1 @@
+"""FedAE: one variational autoencoder per class."""

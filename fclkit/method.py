@@ -1,0 +1,76 @@
+"""What the experiment loop asks of a method, and what it hands over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is known before the first task."""
+
+    classes: int  # labels reach a method as 0 .. classes - 1
+    width: int
+    clients: int
+    rounds: int  # a task
+    epochs: int  # a round, at each client
+    local_models: bool  # whether `scores` will be asked for a client's own model
+    device: torch.device
+    generator: torch.Generator  # on the CPU; fresh for each method, and saved in checkpoints
+
+
+@dataclass(frozen=True)
+class Round:
+    task: int
+    index: int  # within the task
+    seen: Tensor  # (classes,) bool: met by any client so far, this task included
+
+
+@dataclass(frozen=True)
+class Client:
+    """One client's rows of the current task, on the device. There is at least one."""
+
+    id: int
+    x: Tensor  # (rows, width) float32, or float64 for a method whose `dtype` says so
+    y: Tensor  # (rows,) int64
+
+
+class Method(Protocol):
+    """A federated continual learner. Subclassing is optional, and so are the attributes."""
+
+    name: str = ""  # its row in a table; by default the class's name
+    keeps: str = "not stated"  # what it stores between rounds, in words
+    sends: str = "not stated"  # what a client uploads, in words
+    takes: str = "features"
+    dtype: torch.dtype = torch.float32
+    one_shot: bool = False  # runs once a task, and sees each of a client's rows once
+    pooled: bool = False  # a control: one client holds all data so far
+
+    def start(self, setup: Setup) -> None:
+        """Forget everything, and get ready for the first task."""
+
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
+        """Receive the global model, train, and return one upload for each client.
+
+        An upload is tensors, arrays and numbers, in any nesting of lists and dicts.
+        """
+
+    def server_step(self, uploads: Sequence[Any], round: Round) -> None:
+        """Update the global model from this round's uploads alone."""
+
+    def scores(self, x: Tensor, client: int | None = None) -> Tensor:
+        """(rows, classes), higher for likelier; minus infinity for a class that is not known.
+
+        From the global model, or from the model that `client` ended its last step with.
+        """
+
+    def state(self) -> Any:
+        """Optional: all that was learned, nested like an upload. It is measured and saved."""
+        return None
+
+    def restore(self, state: Any) -> None:
+        """Optional: after `start`, take up what `state` returned. Tensors are on the CPU."""
+        return None

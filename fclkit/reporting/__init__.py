@@ -1,0 +1,1 @@
+"""Notebooks to reports: papermill runs, sweeps, HTML, and the index."""

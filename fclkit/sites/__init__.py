@@ -1,0 +1,1 @@
+"""A real federation on files: uploads, the model file, and predictions."""
