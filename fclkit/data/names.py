@@ -1,0 +1,21 @@
+"""What `dataset=` may be. Free of torch and NumPy, so that a wrong value is refused at once."""
+
+import os
+
+from fclkit.errors import FclkitError, unknown
+
+NAMES = ("digits", "mnist", "cifar10", "cifar100", "tiny-imagenet", "imagenet-r")
+
+
+def check_dataset(value: object) -> str:
+    """A built-in name or an existing path. A name wins over a folder of that name: write ./name."""
+    if isinstance(value, str) and value in NAMES:
+        return value
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise FclkitError(f"dataset must be a path or one of {', '.join(NAMES)}, not {value!r}.")
+    path = os.path.expanduser(value)  # noqa: PTH111 (pathlib would drop a leading ./)
+    if os.path.exists(path):  # noqa: PTH110 (pathlib raises on a name that is too long)
+        return os.path.join(os.curdir, path) if path in NAMES else path  # noqa: PTH118
+    if set(path) & set("./\\"):
+        raise FclkitError(f"There is no file or folder {path}. Check the path.")
+    raise FclkitError(f"{unknown('dataset', value, NAMES)} Or give the path of a file or folder.")
