@@ -1,0 +1,82 @@
+"""One table of what each parameter may be, for the command line and the notebooks alike.
+
+Free of torch, so that a wrong value is refused at once.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fclkit import rules
+from fclkit.errors import FclkitError
+
+
+@dataclass(frozen=True)
+class Text:
+    def check(self, name: str, value: Any) -> str:
+        # `papermill -p label 7` passes a number.
+        if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike) or value == "":
+            raise FclkitError(f"{name} must be one name or path, not {value!r}.")
+        return str(value)
+
+
+@dataclass(frozen=True)
+class Folder:
+    def check(self, name: str, value: Any) -> str:
+        path = Path(Text().check(name, value)).expanduser()
+        for place in (path, *path.parents):
+            if os.path.isfile(place):  # noqa: PTH113 (Path.is_file raises on an overlong name)
+                raise FclkitError(f"{name} must be a folder, but {place} is a file.")
+        return str(path)
+
+
+RULES: dict[str, rules.Rule] = {
+    "ablations": rules.Flag(),
+    "alpha": rules.ALPHA,
+    "backbone": Text(),
+    "blurry": rules.SHARE,
+    "budget": rules.BUDGET,
+    "clients": rules.CLIENTS,
+    "dataset": Text(),
+    "device": Text(),
+    "disjoint": rules.SHARE,
+    "evaluate": rules.Choice(("test", "validation")),
+    "floor": rules.SHARE,
+    "gamma": rules.GAMMA,
+    "label": Text(),
+    "output_dir": Folder(),
+    "overlap": rules.Flag(),
+    "participation": rules.PARTICIPATION,
+    "partition": rules.PARTITION,
+    "per_task": rules.COUNT,
+    "public": rules.Number(0, whole=True),
+    "seed": rules.SEED,
+    "tasks": rules.TASKS,
+}
+# Here None means "choose for me".
+OPTIONAL = {"ablations", "label", "output_dir", "per_task", "public", "tasks"}
+
+
+def check(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The values in their normal form. A name that has no rule passes through."""
+    values = dict(given)
+    for name, value in given.items():
+        if name in RULES and not (value is None and name in OPTIONAL):
+            values[name] = RULES[name].check(name, value)
+    if "dataset" in values:
+        from fclkit.data.names import check_dataset
+
+        values["dataset"] = check_dataset(values["dataset"])
+    if values.get("methods") is not None:
+        from fclkit.catalog import check_methods
+
+        values["methods"] = check_methods(values["methods"])
+    if values.get("settings") is not None:
+        from fclkit.catalog import BUILTINS, check_settings
+
+        # Where the notebook chooses the methods, the loop compares them with the settings.
+        methods = values.get("methods") or list(BUILTINS)
+        values["settings"] = check_settings(values["settings"], methods)
+    return values

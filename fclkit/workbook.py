@@ -1,0 +1,112 @@
+"""What the notebooks share: checked parameters, computed prose, checks and result.json."""
+
+import ast
+import hashlib
+import re
+from collections.abc import Collection
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from IPython import get_ipython
+from IPython.display import display
+
+from fclkit.errors import unknown
+from fclkit.parameters import check as check_parameters
+from fclkit.reporting import records
+
+__all__ = ["check", "finding", "parameters", "save", "say", "text"]
+
+
+def parameters(**given: Any) -> SimpleNamespace:
+    """The notebook's parameters in their normal form, or a refusal of a wrong name or value."""
+    shell = get_ipython()
+    if shell is not None:
+        _refuse_misspelt(shell.user_ns.get("In", []), given)
+    return SimpleNamespace(**check_parameters(given))
+
+
+def _refuse_misspelt(history: list[str], given: Collection[str]) -> None:
+    """papermill injects any name after the parameters cell, and only warns of an unknown one."""
+    cells = [cell for cell in history if _assigned(cell)]
+    while cells and not cells[-1].startswith("# Parameters\n"):
+        if set(_assigned(cells.pop())) & set(given):
+            return  # the parameters were set by hand since
+    if len(cells) < 2:
+        return
+    known = {*given, *(name for cell in cells[:-1] for name in _assigned(cell))}
+    for name in _assigned(cells[-1]):
+        if name not in known and not name.startswith("PAPERMILL_"):
+            raise unknown("parameter", name, given)
+
+
+def _assigned(cell: str) -> list[str]:
+    try:
+        statements = ast.parse(cell).body
+    except SyntaxError:
+        return []
+    targets = [target for s in statements if isinstance(s, ast.Assign) for target in s.targets]
+    return [target.id for target in targets if isinstance(target, ast.Name)]
+
+
+def say(markdown: str) -> None:
+    """Show computed prose."""
+    display({"text/markdown": markdown}, raw=True)
+
+
+def finding(markdown: str) -> None:
+    """Show computed prose, which the HTML report also lifts to its top."""
+    display({"text/markdown": markdown}, raw=True, metadata={"fclkit": {"finding": True}})
+
+
+def text(words: object) -> str:
+    """A user's words as Markdown that shows them as they are. Not for use inside backticks."""
+
+    def entity(match: re.Match[str]) -> str:
+        code = f"&#{ord(match[0])};"
+        # MathJax reads the rendered page, but never across an element.
+        return f"<span>{code}</span>" if match[0] in "$\\" else code
+
+    return re.sub(r"[\\`*_\[\]<>&#|~$!:@]", entity, " ".join(str(words).split()))
+
+
+def check(what: str, value: Any, *, below: float | None = None, above: float | None = None) -> None:
+    """Assert a strict bound. The verdict leaves out the value, whose last digits vary."""
+    if below is None and above is None:
+        raise TypeError("check needs a bound: below= or above=.")
+    value = float(value)
+    limits = {"above": above, "below": below}
+    bounds = " and ".join(f"{side} {at:g}" for side, at in limits.items() if at is not None)
+    if not ((below is None or value < below) and (above is None or value > above)):
+        raise AssertionError(f"{what}: {value:g} is not {bounds}")
+    print(f"✓ {what}: {bounds}")
+
+
+def save(notebook: str, p: SimpleNamespace, run: Any = None) -> None:
+    """If `p.output_dir` is set, write result.json under it, beside the methods already there."""
+    if getattr(p, "output_dir", None) is None:
+        return
+    stored = records.without_paths(vars(p))
+    record = {"format": records.FORMAT, "notebook": notebook, "parameters": stored}
+    if run is None:
+        record |= {"data": None, "results": {}}
+    else:
+        if "tasks" in stored:
+            stored["tasks"] = run.scenario.tasks
+        if "methods" in stored:
+            stored["methods"] = stored["methods"] or list(run.results)
+        record |= {"data": _data_record(run), "results": run.results}
+    with records.joining(Path(p.output_dir), record):
+        pass
+
+
+def _data_record(run: Any) -> dict[str, Any]:
+    # A table's own client and task columns change the split, but not the fingerprint.
+    split = hashlib.sha256()
+    for task in run.scenario.train:
+        for rows in task:
+            split.update(rows.astype("<i8").tobytes() + b"client")
+        split.update(b"task")
+    first = next(iter(run.results.values()))
+    identity = {"fingerprint": first["environment"]["data"], "split": split.hexdigest()[:16]}
+    return {**run.data_record, **identity}
