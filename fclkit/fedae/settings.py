@@ -1,8 +1,8 @@
 """FedAE's settings, described without importing torch."""
 
-from fclkit.rules import COUNT, Builtin, Choice, Flag, Number, Setting
+from fclkit.rules import Builtin, Choice, Flag, Number, Setting
 
-LAYER = Number(1, 4096, whole=True)
+SIZE = Number(1, 4096, whole=True)
 
 # "paper" is the supplement, or the authors' code where the supplement is silent.
 SETTINGS = {
@@ -12,9 +12,10 @@ SETTINGS = {
     "distillation": Setting(0.05, Number(0), "paper"),
     "lr": Setting(1e-3, Number(0, above=True), "paper"),
     "weight_decay": Setting(1e-3, Number(0), "paper"),
-    "batch_size": Setting(32, COUNT, "paper"),
-    "hidden": Setting(256, LAYER, "paper"),
-    "latent": Setting(128, LAYER, "paper"),
+    "batch_size": Setting(32, SIZE, "paper"),
+    "hidden": Setting(256, SIZE, "paper"),
+    "latent": Setting(128, SIZE, "paper"),
+    "scaling": Setting("logistic", Choice(("logistic", "none"))),
 }
 
 METHODS = {"fedae": Builtin("FedAE", "fclkit.fedae.method:FedAE", SETTINGS)}
