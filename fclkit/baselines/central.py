@@ -1,0 +1,16 @@
+"""A control: what the baselines' network learns when nothing is split or forgotten."""
+
+from torch import Tensor
+
+from fclkit.baselines.fedavg import FedAvg
+
+
+class Central(FedAvg):
+    """FedAvg with one client, which the loop gives all rows so far."""
+
+    keeps = "all real samples, in one place"
+    sends = "all real samples"
+    pooled = True
+
+    def scores(self, x: Tensor, client: int | None = None) -> Tensor:
+        return super().scores(x)

@@ -1,0 +1,129 @@
+"""FedAvg (McMahan et al., 2017), and the round that the other baselines add their parts to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, embedding
+
+from fclkit.baselines.network import Layers, Network, column_scale, standardise
+from fclkit.baselines.trainer import Loss, Penalty, Trainer
+from fclkit.method import Client, Method, Round, Setup
+
+Upload = dict[str, Any]
+
+
+@dataclass(eq=False, kw_only=True)
+class FedAvg(Method):
+    """Clients minimise cross-entropy; the server takes the mean, weighted by their rows."""
+
+    learning_rate: float
+    batch_size: int
+    weight_decay: float
+    hidden: int
+
+    keeps = "network weights"
+    sends = "network weights"
+    learned: ClassVar[tuple[str, ...]] = ("weights", "seen", "scale", "local")
+
+    def start(self, setup: Setup) -> None:
+        self.setup = setup
+        self.network = Network(setup.width, self.hidden, setup.classes)
+        self.trainer = Trainer(
+            self.network,
+            setup.epochs,
+            self.batch_size,
+            self.learning_rate,
+            self.weight_decay,
+            setup.generator,
+        )
+        self.weights = self.network.initial(setup.generator).to(setup.device)
+        self.seen = torch.zeros(setup.classes, dtype=torch.bool, device=setup.device)
+        self.scale: list[Tensor] = []
+        self.local: dict[str, Tensor] = {}  # by client, and only if they will be scored
+
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Upload]:
+        self.seen = round.seen.to(self.setup.device, copy=True)
+        if clients and not self.scale:
+            self.scale = list(column_scale(torch.cat([client.x for client in clients])))
+        ready = [self.receive(replace(c, x=standardise(c.x, *self.scale)), round) for c in clients]
+        ready.sort(key=lambda client: len(client.y))
+        uploads = {}
+        for first in range(0, len(ready), self.network.stack):
+            stack = ready[first : first + self.network.stack]
+            sizes = [len(client.y) for client in stack]
+            trained = self.trainer.fit(self.weights, sizes, self.loss(stack), self.penalty(stack))
+            for client, weights in zip(stack, trained, strict=True):
+                uploads[client.id] = self.upload(client, weights, round)
+                if self.setup.local_models:
+                    self.local[str(client.id)] = weights
+        return [uploads[client.id] for client in clients]
+
+    def server_step(self, uploads: Sequence[Upload], round: Round) -> None:
+        if uploads:
+            self.merge(uploads)
+
+    def scores(self, x: Tensor, client: int | None = None) -> Tensor:
+        if not self.scale:  # nobody has trained yet
+            return x.new_full((len(x), self.setup.classes), -torch.inf)
+        weights = self.weights if client is None else self.local[str(client)]
+        _, logits = self.network.outputs(weights, standardise(x, *self.scale))
+        return logits.masked_fill_(~self.seen, -torch.inf)
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.learned}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in self.learned:
+            setattr(self, name, _copy_to(state[name], self.setup.device))
+
+    # The parts of a round, in order. Each of the other baselines replaces some.
+
+    def receive(self, client: Client, round: Round) -> Client:
+        """What a client does when the global model arrives. Returns the rows to train on."""
+        return client
+
+    def loss(self, stack: Sequence[Client]) -> Loss:
+        x, y = joined(stack)
+        closed = torch.where(self.seen, 0.0, -torch.inf)
+
+        def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
+            logits = self.network.head(layers, self.network.features(layers, embedding(rows, x)))
+            return shared_cross_entropy(logits + closed, y.take(rows), shares)
+
+        return loss
+
+    def penalty(self, stack: Sequence[Client]) -> Penalty | None:
+        return None
+
+    def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
+        """What a client does with the weights that it has trained."""
+        return {"weights": weights, "rows": len(client.y)}
+
+    def merge(self, uploads: Sequence[Upload]) -> None:
+        self.weights = mean_by_rows(uploads, "weights")
+
+
+def joined(stack: Sequence[Client]) -> tuple[Tensor, Tensor]:
+    """A stack's rows and labels, as the trainer numbers them."""
+    return torch.cat([client.x for client in stack]), torch.cat([client.y for client in stack])
+
+
+def shared_cross_entropy(logits: Tensor, y: Tensor, shares: Tensor) -> Tensor:
+    """The sum of each row's cross-entropy times its share."""
+    return cross_entropy(logits.flatten(0, 1), y.flatten(), reduction="none") @ shares.flatten()
+
+
+def mean_by_rows(uploads: Sequence[Upload], key: str) -> Any:
+    rows = sum(upload["rows"] for upload in uploads)
+    return sum(upload[key] * (upload["rows"] / rows) for upload in uploads)
+
+
+def _copy_to(value: Any, device: torch.device) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy_to(item, device) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_copy_to(item, device) for item in value]
+    return value.to(device, copy=True) if isinstance(value, Tensor) else value

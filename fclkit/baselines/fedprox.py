@@ -1,0 +1,21 @@
+"""FedProx (Li et al., 2020)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from fclkit.baselines.fedavg import FedAvg
+from fclkit.baselines.trainer import Penalty
+from fclkit.method import Client
+
+
+@dataclass(eq=False, kw_only=True)
+class FedProx(FedAvg):
+    """FedAvg plus (mu / 2) ‖w - g‖², where g is the global model that the round began with."""
+
+    mu: float
+
+    def penalty(self, stack: Sequence[Client]) -> Penalty:
+        anchor = self.weights.expand(len(stack), -1)
+        return Penalty(torch.ones_like(anchor) * self.mu, anchor)

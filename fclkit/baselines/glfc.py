@@ -1,0 +1,139 @@
+"""GLFC, global-local forgetting compensation (Dong et al., 2022)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, embedding, normalize
+
+from fclkit.baselines.fedavg import FedAvg, Upload, joined
+from fclkit.baselines.network import Layers
+from fclkit.baselines.trainer import Loss
+from fclkit.method import Client, Round, Setup
+
+
+@dataclass(eq=False, kw_only=True)
+class GLFC(FedAvg):
+    """Clients replay real samples, balance old and new classes, and distil an earlier model.
+
+    The proxy server, which picks the teacher by inverting gradients, needs images. Here the
+    teacher is the global model as the previous task left it.
+    """
+
+    memory: int
+    distillation: float
+    detection: str
+    threshold: float
+
+    keeps = "real samples at each client; network weights; a teacher"
+    learned = (*FedAvg.learned, "task", "teacher", "exemplars", "latest", "entropy")
+
+    def start(self, setup: Setup) -> None:
+        super().start(setup)
+        self.task = 0
+        self.teacher: dict[str, Tensor] = {}
+        self.exemplars: dict[str, dict[str, Tensor]] = {}  # x, y, and which classes are old
+        self.latest: dict[str, dict[str, Any]] = {}  # rows of a task that is not yet over
+        self.entropy: dict[str, float] = {}
+
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Upload]:
+        if round.task != self.task and self.scale:
+            self.teacher = {"weights": self.weights, "seen": self.seen}
+        self.task = round.task
+        return super().client_step(clients, round)
+
+    def receive(self, client: Client, round: Round) -> Client:
+        key = str(client.id)
+        noticed = self.detection == "told" or self._entropy_jumps(client)
+        if noticed and key in self.latest and self.latest[key]["task"] != round.task:
+            self._remember(key, self.weights)
+        self.latest[key] = {"task": round.task, "x": client.x, "y": client.y}
+        kept = self._exemplars(key)
+        return Client(client.id, torch.cat([client.x, kept["x"]]), torch.cat([client.y, kept["y"]]))
+
+    def loss(self, stack: Sequence[Client]) -> Loss:
+        x, y = joined(stack)
+        old = torch.cat([self._exemplars(str(client.id))["old"][client.y] for client in stack])
+        has_old = x.new_tensor([[str(client.id) in self.exemplars] for client in stack]).bool()
+        truth = x.new_zeros(len(y), len(self.seen)).scatter_(1, y[:, None], 1.0)
+        taught, distillation = truth, 0.0
+        if self.teacher:
+            _, logits = self.network.outputs(self.teacher["weights"], x)
+            taught = logits.sigmoid().where(self.teacher["seen"], truth)
+            distillation = self.distillation
+
+        def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
+            logits = self.network.head(layers, self.network.features(layers, embedding(rows, x)))
+            weights = compensation(logits.detach(), y.take(rows), old.take(rows), shares)
+            weights = (1 - distillation) * weights.where(has_old[-len(rows) :], 1.0)[..., None]
+            # Cross-entropy is linear in its target, so both terms are one call.
+            total = weights + distillation
+            target = embedding(rows, taught).lerp_(embedding(rows, truth), weights / total)
+            weights = total * shares[..., None] * self.seen
+            return binary_cross_entropy_with_logits(logits, target, weights, reduction="sum")
+
+        return loss
+
+    def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
+        if self.detection == "told" and round.index == self.setup.rounds - 1:
+            self._remember(str(client.id), weights)
+        return {"weights": weights}
+
+    def merge(self, uploads: Sequence[Upload]) -> None:
+        self.weights = sum(upload["weights"] for upload in uploads) / len(uploads)
+
+    def _entropy_jumps(self, client: Client) -> bool:
+        _, logits = self.network.outputs(self.weights, client.x)
+        entropy = float(torch.special.entr(logits[:, self.seen].softmax(1)).sum(1).mean())
+        before = self.entropy.get(str(client.id), 0.0)
+        self.entropy[str(client.id)] = entropy
+        return entropy - before > self.threshold
+
+    def _exemplars(self, key: str) -> dict[str, Tensor]:
+        return self.exemplars.get(key) or {
+            "x": self.weights.new_empty(0, self.setup.width),
+            "y": self.weights.new_empty(0, dtype=torch.int64),
+            "old": torch.zeros_like(self.seen),
+        }
+
+    def _remember(self, key: str, weights: Tensor) -> None:
+        """Make the latest task's classes old, and share the memory among all old classes."""
+        kept, latest = self._exemplars(key), self.latest.pop(key)
+        x, y = torch.cat([kept["x"], latest["x"]]), torch.cat([kept["y"], latest["y"]])
+        old = kept["old"].index_fill(0, latest["y"], True)
+        quota = self.memory // int(old.sum())
+        features, _ = self.network.outputs(weights, x)
+        fresh = set(latest["y"].tolist())
+        chosen = []
+        for label in y.unique().tolist():
+            rows = (y == label).nonzero()[:, 0]
+            # Earlier exemplars are stored best first, so they need only be cut short.
+            chosen.append(rows[herd(features[rows], quota)] if label in fresh else rows[:quota])
+        rows = torch.cat(chosen)
+        self.exemplars[key] = {"x": x[rows], "y": y[rows], "old": old}
+
+
+def compensation(logits: Tensor, y: Tensor, old: Tensor, shares: Tensor) -> Tensor:
+    """Each row's error on its own class, over the mean error of its group: old or new classes.
+
+    `logits` is (clients, batch, classes), and the rest are (clients, batch).
+    """
+    # The floor gives equal weights to a group that is fitted perfectly.
+    error = logits.gather(2, y[..., None]).neg_().sigmoid_().clamp_min_(1e-12)
+    peers = (old[:, :, None] == old[:, None, :]) * shares[:, None, :]
+    return error[..., 0] * peers.sum(2) / torch.bmm(peers, error)[..., 0]
+
+
+def herd(features: Tensor, count: int) -> list[int]:
+    """Up to `count` different rows, each bringing the mean of those chosen nearest that of all."""
+    unit = normalize(features, dim=1).cpu()
+    offsets = unit - unit.mean(0)
+    distances = offsets.square().sum(1)  # of the sum of chosen offsets plus this one, from zero
+    chosen: list[int] = []
+    for _ in range(min(count, len(unit))):
+        chosen.append(best := int(distances.argmin()))
+        distances.addmv_(offsets, offsets[best], alpha=2)  # up to a constant
+        distances[best] = torch.inf
+    return chosen

@@ -1,0 +1,87 @@
+"""The network that the baselines train on frozen features.
+
+A model at rest is one flat vector. In use it is a list of layers, whose first axis runs over a
+stack of models, so that one pass serves several clients.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Layers = Sequence[Tensor]
+
+
+class Network:
+    """One hidden layer of rectified units, then a linear head."""
+
+    stack = 8  # clients that train side by side
+
+    def __init__(self, width: int, hidden: int, classes: int) -> None:
+        self.shapes = [(width, hidden), (1, hidden), (hidden, classes), (1, classes)]
+        self.sizes = [math.prod(shape) for shape in self.shapes]
+
+    def initial(self, generator: torch.Generator) -> Tensor:
+        """Drawn as `torch.nn.Linear` draws its own."""
+        width, hidden = self.shapes[0]
+        parts = [
+            torch.empty(size).uniform_(-1, 1, generator=generator) / math.sqrt(inputs)
+            for size, inputs in zip(self.sizes, (width, width, hidden, hidden), strict=True)
+        ]
+        return torch.cat(parts)
+
+    def layers(self, weights: Tensor) -> Layers:
+        """A copy of one model, or of (models, weights), cut into layers."""
+        parts = weights.split(self.sizes, dim=-1)
+        return [
+            part.clone(memory_format=torch.contiguous_format).view(-1, *shape)
+            for part, shape in zip(parts, self.shapes, strict=True)
+        ]
+
+    def features(self, layers: Layers, x: Tensor) -> Tensor:
+        """(models, rows, width) to (models, rows, hidden)."""
+        return torch.baddbmm(layers[1], x, layers[0]).relu_()
+
+    def head(self, layers: Layers, features: Tensor) -> Tensor:
+        """(models, rows, hidden) to (models, rows, classes)."""
+        return torch.baddbmm(layers[3], features, layers[2])
+
+    def outputs(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """One model's features and logits."""
+        layers = self.layers(weights)
+        features = self.features(layers, x[None])
+        return features[0], self.head(layers, features)[0]
+
+    def fisher(self, weights: Tensor, x: Tensor, seen: Tensor) -> Tensor:
+        """The exact diagonal Fisher information, averaged over rows and laid out like `weights`.
+
+        A weight's gradient is its input times the error at its output. So its information is the
+        squared input times that error's variance, under labels drawn from the model itself.
+        """
+        features, logits = self.outputs(weights, x)
+        p = logits.masked_fill(~seen, -torch.inf).softmax(1)
+        head = self.layers(weights)[2][0].T
+        at_hidden = (p @ head.square() - (p @ head).square()).clamp_min(0) * (features > 0)
+        at_logits = p * (1 - p)
+        parts = [
+            x.square().T @ at_hidden,
+            at_hidden.sum(0),
+            features.square().T @ at_logits,
+            at_logits.sum(0),
+        ]
+        return torch.cat([part.flatten() for part in parts]) / len(x)
+
+
+def column_scale(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's centre and spread. A constant column borrows the spread of the others."""
+    spread, centre = torch.std_mean(x.cpu().double(), dim=0, correction=0)
+    spread, centre = spread.float(), centre.float()
+    varies = spread > 0
+    borrowed = spread[varies].mean() if varies.any() else centre.abs().max()
+    return centre.to(x.device), spread.where(varies, float(borrowed) or 1.0).to(x.device)
+
+
+def standardise(x: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
+    """Free of units. The arcsinh tames a column that was quiet when its spread was measured."""
+    return (x - centre).div_(spread).asinh_()
