@@ -77,6 +77,14 @@ BUDGET = Choice(("auto", "quick", "full"))
 PARTITION = Choice(("dirichlet", "per-class", "iid"))
 
 
+def check_floor(floor: float, clients: int) -> None:
+    if floor * clients > 1 + 1e-9:
+        raise FclkitError(
+            f"{clients} clients cannot each hold floor={floor:g} of a class. "
+            f"Use floor={1 / clients / 2:.2g}, or any value up to 1/{clients}."
+        )
+
+
 def check_size(width: int, classes: int = 1) -> None:
     """Refuse a problem past the stated limits, with the memory that it would need."""
     needed = f"{8 * width * (3 * width + 2 * classes) / 2**30:,.1f} GiB"

@@ -1,0 +1,55 @@
+"""Classifiers that are solved from summed statistics alone."""
+
+import torch
+from torch import Tensor
+
+from fclkit.analytic.statistics import Statistics
+from fclkit.errors import FclkitError
+
+EPSILON = torch.finfo(torch.float64).eps
+
+
+def ridge(statistics: Statistics, gamma: float) -> Tensor:
+    """Eq. 15, transposed: the (classes, width) weights."""
+    return solve(statistics.gram, gamma, statistics.sums.T).T
+
+
+def lda(statistics: Statistics, gamma: float) -> tuple[Tensor, Tensor]:
+    """Weights and biases of Gaussian classes with one covariance; γ is added to their scatter."""
+    counts = statistics.counts.double()
+    means = statistics.sums / counts[:, None]
+    scatter = statistics.gram - means.T @ statistics.sums
+    weights = counts.sum() * solve(scatter, gamma, means.T).T
+    return weights, (counts / counts.sum()).log() - (weights * means).sum(dim=1) / 2
+
+
+def solve(gram: Tensor, gamma: float, right: Tensor) -> Tensor:
+    """(gram + γI)⁻¹ right, by Cholesky."""
+    factor, failed = torch.linalg.cholesky_ex(regularised(gram, gamma))
+    if failed:
+        raise singular(gamma)
+    return torch.cholesky_solve(right, factor)
+
+
+def regularised(gram: Tensor, gamma: float) -> Tensor:
+    """gram + γI, refused if it is singular to float64's precision."""
+    matrix = gram.clone()
+    matrix.diagonal().add_(gamma)
+    tolerance = len(matrix) * EPSILON
+    # Rounding can carry a factorisation through a singular matrix. So where γ is too small to
+    # rule one out, look at the eigenvalues, with every feature brought to one scale.
+    if gamma <= tolerance * matrix.diagonal().max():
+        scale = matrix.diagonal().double().rsqrt()
+        if not scale.isfinite().all():
+            raise singular(gamma)
+        spectrum = torch.linalg.eigvalsh(scale[:, None] * matrix * scale)
+        if spectrum[0] <= tolerance * spectrum[-1]:
+            raise singular(gamma)
+    return matrix
+
+
+def singular(gamma: float) -> FclkitError:
+    return FclkitError(
+        f"The system is singular at gamma={gamma:g}: some features are combinations of others, "
+        "as they must be with fewer rows than features. Raise gamma (γ), the ridge penalty."
+    )

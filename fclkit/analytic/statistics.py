@@ -1,0 +1,81 @@
+"""The sums that stand in for a client's rows. They add, so their order does not matter."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fclkit.errors import FclkitError
+
+ROWS_AT_ONCE = 4096  # bounds the float64 copy
+STRIP = 128  # columns a product; narrower strips save more work, but run less efficiently
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    gram: Tensor  # (width, width) float64: FᵀF, without γ
+    sums: Tensor  # (classes, width) float64: YᵀF
+    counts: Tensor  # (classes,) int64
+    labels: np.ndarray  # (classes,) sorted
+
+    @classmethod
+    def of(cls, x: Tensor, y: np.ndarray, classes: np.ndarray | None = None) -> "Statistics":
+        """From (rows, width) features and their labels. `classes` adds labels that have no rows."""
+        labels = np.unique(y) if classes is None else join_labels(y, classes)
+        codes = torch.from_numpy(np.searchsorted(labels, y)).to(x.device)
+        sums = x.new_zeros(len(labels), x.shape[1], dtype=torch.float64)
+        gram = x.new_zeros(x.shape[1], x.shape[1], dtype=torch.float64)
+        for rows, own in zip(x.split(ROWS_AT_ONCE), codes.split(ROWS_AT_ONCE), strict=True):
+            rows = rows.double()
+            add_by_class(sums, own, rows)
+            for at in range(0, len(gram), STRIP):  # FᵀF is symmetric: form its upper half
+                gram[at : at + STRIP, at:].addmm_(rows[:, at : at + STRIP].T, rows[:, at:])
+        for at in range(STRIP, len(gram), STRIP):
+            gram[at:, at - STRIP : at] = gram[at - STRIP : at, at:].T
+        require_finite(gram)
+        return cls(gram, sums, torch.bincount(codes, minlength=len(labels)), labels)
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        labels = join_labels(self.labels, other.labels)
+        sums = self.sums.new_zeros(len(labels), self.sums.shape[1])
+        counts = self.counts.new_zeros(len(labels))
+        for part in (self, other):
+            places = torch.from_numpy(np.searchsorted(labels, part.labels)).to(sums.device)
+            sums[places] += part.sums
+            counts[places] += part.counts
+        gram = self.gram + other.gram
+        require_finite(gram)
+        return Statistics(gram, sums, counts, labels)
+
+    def to(self, device: torch.device) -> "Statistics":
+        gram, sums, counts = (part.to(device) for part in (self.gram, self.sums, self.counts))
+        return Statistics(gram, sums, counts, self.labels)
+
+
+def add_by_class(sums: Tensor, codes: Tensor, rows: Tensor) -> None:
+    if rows.is_cuda:  # index_add_ uses atomics there, whose order changes from run to run
+        sums.index_put_((codes,), rows, accumulate=True)
+    else:
+        sums.index_add_(0, codes, rows)
+
+
+def require_finite(gram: Tensor) -> None:
+    # Any NaN or infinity among the rows shows on the diagonal, and so does an overflow.
+    if not gram.diagonal().isfinite().all():
+        raise FclkitError(
+            "The features hold NaN or infinity, or are so large that their squares overflow. "
+            "Mend or rescale them, and try again."
+        )
+
+
+def join_labels(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The sorted union. NumPy alone would turn numbers into text to join them with text."""
+    if not len(first) or not len(second):
+        return np.unique(first if len(first) else second)
+    if (first.dtype.kind == "U") != (second.dtype.kind == "U"):
+        raise FclkitError(
+            f"Labels such as {first[0].item()!r} and {second[0].item()!r} mix numbers and text. "
+            "Give every client's labels the same type."
+        )
+    return np.union1d(first, second)

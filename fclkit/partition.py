@@ -1,0 +1,156 @@
+"""From labels to index arrays.
+
+Every function uses each row exactly once, draws from a generator of its own, and never redraws.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from fclkit import rules
+from fclkit.errors import FclkitError
+
+__all__ = ["dirichlet", "iid", "per_class_dirichlet", "si_blurry"]
+
+
+def si_blurry(
+    labels: ArrayLike, tasks: int = 5, disjoint: float = 0.5, blurry: float = 0.1, seed: int = 0
+) -> list[np.ndarray]:
+    """Cut the rows into tasks of uneven size, whose classes overlap a little (AFCL, B.1).
+
+    Each class has a home task. A share `disjoint` of the classes stay there whole; each other
+    class sends a share `blurry` of its rows to the other tasks, at random.
+
+    Unlike Si-Blurry's own sampler, this drops no class, makes every task home to one at least,
+    and takes the share from each blurry class, as B.1 says, and not from all of them together.
+    """
+    return si_blurry_homes(labels, tasks, disjoint, blurry, seed)[0]
+
+
+def si_blurry_homes(
+    labels: ArrayLike, tasks: int, disjoint: float, blurry: float, seed: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """`si_blurry`, and the home task of each class in sorted order."""
+    tasks = rules.TASKS.check("tasks", tasks)
+    disjoint, blurry = rules.SHARE.check("disjoint", disjoint), rules.SHARE.check("blurry", blurry)
+    generator = seeded(seed)
+    by_class = shuffled_classes(labels, generator)
+    if tasks > len(by_class):
+        raise FclkitError(
+            f"{tasks} tasks need as many classes, but the data has {len(by_class)}. "
+            f"Use tasks={len(by_class)} or fewer."
+        )
+
+    groups = np.split(generator.permutation(len(by_class)), [round(disjoint * len(by_class))])
+    homes = np.empty(len(by_class), dtype=int)
+    for group in groups:
+        cuts = np.sort(generator.integers(0, len(group) + 1, tasks - 1))
+        homes[group] = np.searchsorted(cuts, np.arange(len(group)), side="right")
+    for bare in np.setdiff1d(np.arange(tasks), homes):
+        homes[generator.choice(np.flatnonzero(homes == np.bincount(homes).argmax()))] = bare
+
+    owners = [np.full(len(rows), home) for rows, home in zip(by_class, homes, strict=True)]
+    for label in groups[1] if tasks > 1 else ():
+        size = len(by_class[label])
+        moved = min(round(blurry * size), size - 1)  # one row stays, so no task is empty
+        owners[label][:moved] = (homes[label] + generator.integers(1, tasks, moved)) % tasks
+    return _group(by_class, owners, tasks), homes
+
+
+def dirichlet(
+    labels: ArrayLike, clients: int = 5, alpha: float = 0.1, seed: int = 0
+) -> list[np.ndarray]:
+    """Clients of equal size, each with a Dirichlet(alpha) mix of classes (AFCL, B.1).
+
+    When a class runs out, those who asked for it share it, and fill up from their mix over the
+    classes that are left. Sizes differ by one row at most.
+    """
+    clients, alpha = rules.CLIENTS.check("clients", clients), rules.ALPHA.check("alpha", alpha)
+    generator = seeded(seed)
+    by_class = shuffled_classes(labels, generator)
+    left = np.array([len(rows) for rows in by_class], dtype=int)
+    need = generator.permutation(apportion(np.full(clients, 1 / clients), left.sum()))
+    taste = log_dirichlet(alpha, (clients, len(by_class)), generator)
+    counts = np.zeros(taste.shape, dtype=int)
+    while need.any():  # a pass fills every client or empties a class
+        hungry, stocked = np.flatnonzero(need), np.flatnonzero(left)
+        block = np.ix_(hungry, stocked)
+        asked = generator.multinomial(need[hungry], softmax(taste[block], axis=1))
+        for short in np.flatnonzero(asked.sum(axis=0) > left[stocked]):
+            supply = left[stocked[short]]
+            asked[:, short] = generator.multivariate_hypergeometric(asked[:, short], supply)
+        counts[block] += asked
+        need[hungry] -= asked.sum(axis=1)
+        left[stocked] -= asked.sum(axis=0)
+    return _group(by_class, [np.repeat(np.arange(clients), n) for n in counts.T], clients)
+
+
+def per_class_dirichlet(
+    labels: ArrayLike, clients: int = 5, alpha: float = 0.1, seed: int = 0
+) -> list[np.ndarray]:
+    """Each class is shared out by Dirichlet(alpha), so sizes differ and a client may get none."""
+    clients, alpha = rules.CLIENTS.check("clients", clients), rules.ALPHA.check("alpha", alpha)
+    generator = seeded(seed)
+    by_class = shuffled_classes(labels, generator)
+    counts = [dirichlet_counts(len(rows), clients, alpha, generator) for rows in by_class]
+    return _group(by_class, [np.repeat(np.arange(clients), n) for n in counts], clients)
+
+
+def iid(labels: ArrayLike, clients: int = 5, seed: int = 0) -> list[np.ndarray]:
+    """Clients of equal size, drawn without regard to class."""
+    clients = rules.CLIENTS.check("clients", clients)
+    rows = seeded(seed).permutation(len(_checked(labels)))
+    return [np.sort(part) for part in np.array_split(rows, clients)]
+
+
+def seeded(seed: int) -> np.random.Generator:
+    return np.random.default_rng(rules.SEED.check("seed", seed))
+
+
+def shuffled_classes(labels: ArrayLike, generator: np.random.Generator) -> list[np.ndarray]:
+    """The rows of each class in random order, with the classes sorted."""
+    _, codes, counts = np.unique(_checked(labels), return_inverse=True, return_counts=True)
+    # Shuffling class by class makes the draws the same however the rows are sorted.
+    by_class = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts))[:-1]
+    return [generator.permutation(rows) for rows in by_class]
+
+
+def log_dirichlet(
+    alpha: float, shape: tuple[int, ...], generator: np.random.Generator
+) -> np.ndarray:
+    """Logits whose softmax, over any subset, is Dirichlet(alpha).
+
+    Gamma(α) is Gamma(α + 1) · U^(1/α). Its logarithm stays finite where it would underflow.
+    """
+    boosted = np.log(generator.gamma(alpha + 1, size=shape))
+    return boosted - generator.exponential(size=shape) / max(alpha, 1e-100)
+
+
+def dirichlet_counts(
+    total: int, parts: int, alpha: float, generator: np.random.Generator
+) -> np.ndarray:
+    return apportion(softmax(log_dirichlet(alpha, (parts,), generator)), total)
+
+
+def apportion(shares: np.ndarray, total: int) -> np.ndarray:
+    """Whole numbers that add up to `total`, by largest remainder."""
+    counts = np.floor(shares * total).astype(int)
+    counts[np.argsort(counts - shares * total, kind="stable")[: total - counts.sum()]] += 1
+    return counts
+
+
+def _checked(labels: ArrayLike) -> np.ndarray:
+    labels = np.asarray(labels)
+    if labels.ndim != 1:
+        raise FclkitError(f"labels has shape {labels.shape}. Give one label a row, not one-hot.")
+    if (labels != labels).any():
+        raise FclkitError("labels holds NaN. Label those rows, or leave them out.")
+    return labels
+
+
+def _group(by_class: list[np.ndarray], owners: list[np.ndarray], parts: int) -> list[np.ndarray]:
+    owner_of_row = np.empty(sum(map(len, by_class)), dtype=int)
+    for rows, owner in zip(by_class, owners, strict=True):
+        owner_of_row[rows] = owner
+    ends = np.cumsum(np.bincount(owner_of_row, minlength=parts))
+    return np.split(np.argsort(owner_of_row, kind="stable"), ends[:-1])

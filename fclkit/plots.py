@@ -1,0 +1,165 @@
+"""Results to figures. A method has one colour, marker and dash in all of them."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.ticker import MaxNLocator
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+__all__ = ["accuracy_matrix", "bars", "colour", "curves", "holdings", "legend", "look", "style"]
+
+Results = Mapping[str, Mapping[str, Any]]
+
+# Marker and dash tell the methods apart in greyscale too. Controls are grey and dotted.
+_LOOKS = {
+    "afcl": ("#0072B2", "o", "-"),
+    "afcl-recursive": ("#56B4E9", "x", "--"),
+    "fedae": ("#D55E00", "s", "-"),
+    "fedavg": ("#E69F00", "v", "--"),
+    "fedprox": ("#8C6D31", "^", "-."),
+    "ewc": ("#CC79A7", "<", "--"),
+    "glfc": ("#009E73", "D", "-."),
+    "fedspace": ("#7B3294", ">", "--"),
+    "joint": ("#000000", "+", ":"),
+    "central": ("#404040", "*", ":"),
+    "lda": ("#737373", "P", ":"),
+    "ncm": ("#A6A6A6", "X", ":"),
+}
+_SPARE_COLOURS = ("#E7298A", "#66A61E", "#B2182B", "#01665E", "#BCBD22", "#253494", "#17BECF")
+_SPARE_MARKERS = "hpd1234"
+
+
+def style() -> None:
+    """The workbook's look, for every later figure."""
+    sns.set_theme(
+        style="ticks",
+        palette=[colour(name) for name in ("afcl", "fedae", "glfc", "fedavg", "ewc", "fedspace")],
+        font="DejaVu Sans",
+        font_scale=0.85,
+        rc={
+            "figure.figsize": (6, 3.4),
+            "figure.dpi": 100,
+            "figure.constrained_layout.use": True,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "legend.frameon": False,
+            "lines.markersize": 5,
+        },
+    )
+
+
+def look(method: str) -> dict[str, Any]:
+    """Keywords for `Axes.plot`. A user's method gets a look from its name."""
+    code = zlib.crc32(method.encode())
+    spare = _SPARE_COLOURS[code % 7], _SPARE_MARKERS[code // 7 % 7], "-"
+    color, marker, linestyle = _LOOKS.get(method, spare)
+    return {"color": color, "marker": marker, "linestyle": linestyle, "markeredgecolor": color}
+
+
+def colour(method: str) -> str:
+    return look(method)["color"]
+
+
+def plain(text: str) -> str:
+    """Text that Matplotlib shows as written: not as maths, nor hidden for a leading underscore."""
+    return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def curves(
+    results: Results,
+    metric: str | Callable[[Mapping[str, Any]], Sequence[float | None]],
+    ax: Axes | None = None,
+) -> Axes:
+    """A line for each method, of a result's list by task: its key, or a function that gives it."""
+    ax = ax or plt.gca()
+    for method, result in results.items():
+        values = np.array(result[metric] if isinstance(metric, str) else metric(result), float)
+        ax.plot(range(1, len(values) + 1), values, label=plain(result["label"]), **look(method))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set_xlabel("after task")
+    return ax
+
+
+def legend(ax: Axes) -> Axes:
+    """One legend for the whole figure, beside it, from the lines of `ax`."""
+    ax.figure.legend(*ax.get_legend_handles_labels(), loc="outside right center")
+    return ax
+
+
+def bars(results: Results, metric: str, fmt: str = "{:.1f}", ax: Axes | None = None) -> Axes:
+    """A labelled bar for each method."""
+    ax = ax or plt.gca()
+    drawn = ax.barh(
+        range(len(results)),
+        [result[metric] for result in results.values()],
+        color=[colour(method) for method in results],
+        tick_label=[plain(result["label"]) for result in results.values()],
+    )
+    ax.bar_label(drawn, fmt=fmt, padding=3, fontsize="small")
+    ax.set_ylim(len(results) - 0.4, -0.6)
+    ax.margins(x=0.15)
+    return ax
+
+
+def accuracy_matrix(result: Mapping[str, Any], ax: Axes | None = None) -> Axes:
+    """Row i, column j: the accuracy on task j after task i."""
+    matrix = np.array(result["accuracy_matrix"], float)
+    tasks, step = len(matrix), max(1, len(matrix) // 10)
+    ax = sns.heatmap(
+        matrix,
+        vmin=0,
+        vmax=100,
+        cmap="Blues",
+        annot=tasks <= 10,
+        annot_kws={"size": 8 if tasks <= 5 else 6},
+        fmt=".0f",
+        cbar=tasks > 10,
+        square=True,
+        ax=ax,
+    )
+    ticks = np.arange(0, tasks, step)
+    ax.set_xticks(ticks + 0.5, ticks + 1, rotation=0)
+    ax.set_yticks(ticks + 0.5, ticks + 1, rotation=0)
+    ax.set(title=plain(result["label"]), xlabel="tested on task", ylabel="after task")
+    return ax
+
+
+def holdings(
+    labels: "ArrayLike",
+    parts: Sequence[np.ndarray],
+    classes: "ArrayLike | None" = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A heatmap of the share of each class (column) that each part (row) holds.
+
+    `classes` gives the columns and their order. The scale is a square root, so that small
+    shares show. For a colour bar, pass `ax.images[0]` to `Figure.colorbar`.
+    """
+    ax = ax or plt.gca()
+    known, codes, totals = np.unique(labels, return_inverse=True, return_counts=True)
+    columns = np.searchsorted(known, known if classes is None else classes)
+    shares = np.array([np.bincount(codes[rows], minlength=len(known)) for rows in parts]) / totals
+    extent = (-0.5, len(columns) - 0.5, len(parts) + 0.5, 0.5)
+    ax.imshow(
+        100 * shares[:, columns],
+        cmap="Blues",
+        norm=PowerNorm(0.5, 0, 100),
+        aspect="auto",
+        interpolation="nearest",
+        extent=extent,
+    )
+    named = len(columns) <= 12
+    names = [plain(str(label)) for label in known[columns]] if named else []
+    ax.set_xticks(range(len(names)), names, rotation=90 * any(len(name) > 3 for name in names))
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.spines[:].set_visible(True)
+    ax.set_xlabel("class" if named else f"{len(columns)} classes")
+    return ax
