@@ -38,7 +38,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
     def fit(self, X: Any, y: Any) -> Self:
         """Forget everything, learn from these rows as one client, and solve."""
         fresh = clone(self).partial_fit(X, y)
-        if not len(fresh.classes_):
+        if not len(getattr(fresh, "classes_", ())):
             raise FclkitError("fit needs at least one row. For an empty client, use partial_fit.")
         _ = fresh.coef_  # a singular system fails here, before this model changes
         for learned in [name for name in vars(self) if name.endswith("_")]:
@@ -49,6 +49,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Add one virtual client, which may be empty. `classes` announces labels ahead of time."""
         rules.GAMMA.check("gamma", self.gamma)
+        if isinstance(X, list) and not X:  # an empty list has no width
+            if not hasattr(self, "classes_") and not len(y):
+                return self
+            X = np.empty((0, getattr(self, "n_features_in_", 1)))
         trial = copy.copy(self)  # scikit-learn's checks write to the model before they can fail
         x, labels = trial._features(X, reset=not hasattr(self, "classes_")), _labels(y)
         if len(x) != len(labels):
@@ -118,6 +122,7 @@ class AFCL(LinearClassifier):
     """
 
     statistics_: Statistics
+    provenance_: dict[str, Any]  # of a loaded model: what `save` must hand on to the server
 
     def _learn(self, x: Tensor, y: np.ndarray, classes: np.ndarray) -> None:
         own = Statistics.of(x, y, classes)
@@ -131,28 +136,25 @@ class AFCL(LinearClassifier):
         """Write the statistics as safetensors. The model that `load` gives can go on learning."""
         check_is_fitted(self)
         columns = getattr(self, "feature_names_in_", None)
-        header = {
+        model = stored.Model(
+            self.statistics_,
+            columns=None if columns is None else columns.tolist(),
+            gamma=rules.GAMMA.check("gamma", self.gamma),
             **getattr(self, "provenance_", {}),
-            "gamma": rules.GAMMA.check("gamma", self.gamma),
-            "columns": None if columns is None else columns.tolist(),
-        }
-        stored.write(path, "model", self.statistics_, header)
+        )
+        stored.write(path, model)
 
     @classmethod
     def load(cls, path: StrPath, device: str = "auto") -> Self:
         """Open what `save` or `fclkit server` wrote."""
-        return cls.from_statistics(*stored.read(path, "model"), device=device)
-
-    @classmethod
-    def from_statistics(
-        cls, statistics: Statistics, header: dict[str, Any], device: str = "auto"
-    ) -> Self:
-        model = cls(header["gamma"], device)
-        model.statistics_ = statistics.to(devices.for_float64(device))
-        model.classes_, model.n_features_in_ = statistics.labels, len(statistics.gram)
-        model.provenance_, model._solution = header, None
-        if header["columns"] is not None:
-            model.feature_names_in_ = np.array(header["columns"], dtype=object)
+        saved = stored.read(path, stored.Model)
+        model = cls(saved.gamma, device)
+        model.statistics_ = saved.statistics.to(devices.for_float64(device))
+        model.classes_, model.n_features_in_ = saved.statistics.labels, len(saved.statistics.gram)
+        model.provenance_ = {"features": saved.features, "ledger": saved.ledger}
+        model._solution = None
+        if saved.columns is not None:
+            model.feature_names_in_ = np.array(saved.columns, dtype=object)
         return model
 
 

@@ -1,0 +1,57 @@
+"""Whether any rows at all could have given a set of statistics."""
+
+import torch
+from scipy.linalg.lapack import dpstrf
+from torch import Tensor
+
+from fclkit.analytic.heads import EPSILON
+from fclkit.analytic.statistics import Statistics
+
+MAX_ROWS = 2**53  # above it, float64 no longer tells one count from the next
+UNDERFLOW = 1e-280  # a sum of squares below this may have lost terms, and proves nothing
+
+
+def flaw(statistics: Statistics) -> str | None:
+    """Why no data has these statistics, or None if some has.
+
+    Rows exist if the scatter within classes, FᵀF − Σ sum sumᵀ / count, is symmetric, positive
+    semi-definite, and of rank at most rows − classes.
+    """
+    gram, sums, counts = statistics.gram, statistics.sums, statistics.counts
+    rows, held = sum(counts.tolist()), counts > 0
+    if not (gram.isfinite().all() and sums.isfinite().all()):
+        return "they include NaN or infinity"
+    if (counts < 0).any() or rows > MAX_ROWS:
+        return "a count is negative or impossibly large"
+    if sums[~held].any() or (not rows and gram.any()):
+        return "there are sums without any rows"
+    if (gram.diagonal() < 0).any():
+        return "a sum of squares is negative"
+
+    # With every feature brought to length 1, rounding has one bound whatever the units are.
+    scale = (gram.diagonal() + UNDERFLOW).rsqrt()
+    tolerance = min(max(8 * EPSILON * len(gram) * (rows + len(gram)), 1e-9), 1e-4)
+    scatter = (gram * scale).mul_(scale[:, None])
+    if not torch.dist(scatter, scatter.T, torch.inf) <= tolerance:
+        return "FᵀF is not symmetric"
+    means = sums[held] * scale / counts[held, None].double().sqrt()
+    scatter.addmm_(means.T, means, alpha=-1)
+    freedom = rows - len(means)
+    if not _semidefinite(scatter, tolerance):
+        return "the scatter within classes is not positive semi-definite"
+    if freedom < len(gram) and _rank(scatter, tolerance) > freedom:
+        return f"FᵀF has more directions than {rows:,} rows can span"
+    return None
+
+
+def _semidefinite(matrix: Tensor, tolerance: float) -> bool:
+    raised = matrix.clone()
+    raised.diagonal().add_(tolerance)
+    return bool(raised.isfinite().all()) and not torch.linalg.cholesky_ex(raised).info
+
+
+def _rank(matrix: Tensor, tolerance: float) -> int:
+    """By Cholesky with pivoting, which costs a small part of what eigenvalues do."""
+    if matrix.diagonal().max() <= tolerance:  # LAPACK takes its first pivot at any size
+        return 0
+    return dpstrf(matrix.numpy(), tol=tolerance)[2]

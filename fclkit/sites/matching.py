@@ -1,0 +1,138 @@
+"""How sites that never met come to agree: on labels, on columns, and on what an upload is."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from fclkit.analytic.statistics import Statistics
+from fclkit.analytic.stored import MAX_LABEL, Contents, Upload
+from fclkit.errors import FclkitError
+from fclkit.progress import note
+
+PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as `str` writes one: not 007, +7 or 7.0
+
+
+def label_texts(labels: np.ndarray) -> np.ndarray:
+    """A class is known by its text, so 7 and "7" are one class."""
+    texts = [str(int(label) if type(label) is float else label) for label in labels.tolist()]
+    if len(longest := max(texts, key=len, default="")) > MAX_LABEL:
+        raise FclkitError(
+            f"The label {longest[:40]!r}... is past the limit of {MAX_LABEL:,} characters. "
+            "Check that the label column holds classes."
+        )
+    return np.array(texts, dtype=str)
+
+
+def with_text_labels(statistics: Statistics) -> Statistics:
+    return _relabelled(statistics, label_texts(statistics.labels))
+
+
+def with_plain_labels(statistics: Statistics) -> Statistics:
+    """Integer labels if that changes no label's text, and otherwise text."""
+    texts = label_texts(statistics.labels).tolist()
+    if all(PLAIN_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 for text in texts):
+        return _relabelled(statistics, np.array([int(text) for text in texts], dtype=np.int64))
+    return with_text_labels(statistics)
+
+
+def _relabelled(statistics: Statistics, labels: np.ndarray) -> Statistics:
+    order = np.argsort(labels).tolist()
+    return replace(
+        statistics,
+        sums=statistics.sums[order],
+        counts=statistics.counts[order],
+        labels=labels[order],
+    )
+
+
+def added(first: Statistics, second: Statistics) -> Statistics:
+    """The sum. Its labels are integers if both sides have such numbers, and otherwise text."""
+    parts = [first, second]
+    if all(part.labels.dtype.kind in "if" for part in parts):
+        parts = [with_plain_labels(part) for part in parts]
+    if any(part.labels.dtype.kind != "i" for part in parts):
+        parts = [with_text_labels(part) for part in parts]
+    return parts[0] + parts[1]
+
+
+def positions(have: Sequence[str], want: Sequence[str]) -> list[int]:
+    place = {name: at for at, name in enumerate(have)}
+    return [place[name] for name in want]
+
+
+def reordered(statistics: Statistics, have: list[str] | None, want: list[str] | None) -> Statistics:
+    """The statistics of the same rows with their columns in the order `want`."""
+    if have is None or want is None or have == want:
+        return statistics
+    order = torch.tensor(positions(have, want), device=statistics.gram.device)
+    return replace(
+        statistics, gram=statistics.gram[order[:, None], order], sums=statistics.sums[:, order]
+    )
+
+
+def identity(upload: Upload) -> str:
+    """The SHA-256 of the statistics, whatever the order of columns and the type of labels."""
+    by_name = upload.columns and sorted(upload.columns)
+    statistics = with_text_labels(reordered(upload.statistics, upload.columns, by_name))
+    digest = hashlib.sha256(json.dumps(statistics.labels.tolist()).encode())
+    for tensor in (statistics.gram, statistics.sums, statistics.counts):
+        digest.update(np.ravel(tensor.numpy() + 0).data)  # adding 0 turns -0.0 into 0.0
+    return digest.hexdigest()
+
+
+def require_same_features(
+    name: str, features: dict[str, str] | None, other_name: str, other: Contents
+) -> None:
+    if features is None or other.features is None or features == other.features:
+        return
+    keys = [k for k in features | other.features if features.get(k) != other.features.get(k)]
+    own, others = (
+        ", ".join(f"{key} {side[key]!r}" for key in keys if key in side) or "none of that"
+        for side in (features, other.features)
+    )
+    raise FclkitError(
+        f"The features differ: {name} has {own}, but {other_name} has {others}. "
+        "Use the same kind of data, and for images the same --backbone."
+    )
+
+
+def require_same_columns(
+    name: str, columns: Sequence[str] | None, width: int, other_name: str, other: Contents
+) -> None:
+    if columns is not None and other.columns is not None:
+        sides = {name: set(columns) - {*other.columns}, other_name: {*other.columns} - set(columns)}
+        if any(sides.values()):
+            only = "; ".join(
+                f"only {side} has {listed(sorted(own))}" for side, own in sides.items() if own
+            )
+            raise FclkitError(
+                f"The columns of {name} and {other_name} differ: {only}. "
+                "Rename, add or remove columns so that both have the same, in any order."
+            )
+    elif width != len(other.statistics.gram):
+        raise FclkitError(
+            f"{name} has {width:,} features, but {other_name} has {len(other.statistics.gram):,}. "
+            "Use the same columns, and for images the same --backbone."
+        )
+    elif columns is not None or other.columns is not None:
+        nameless = name if columns is None else other_name
+        note(f"There are no column names in {nameless}, so columns are matched by position.")
+
+
+def listed(values: Sequence[object], most: int = 8) -> str:
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(repr, values[:most])) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def described(statistics: Statistics) -> str:
+    rows, (classes, width) = int(statistics.counts.sum()), statistics.sums.shape
+    return f"{counted(rows, 'row')}, {counted(classes, 'class')}, {counted(width, 'feature')}"
