@@ -23,6 +23,10 @@ class Dataset:
     train_client: np.ndarray | None = field(default=None, repr=False)
     train_task: np.ndarray | None = field(default=None, repr=False)
     test_task: np.ndarray | None = field(default=None, repr=False)
+    # A ResNet's inner blocks, side by side, from `load(..., blocks=True)`.
+    train_blocks: np.ndarray | None = field(default=None, repr=False)
+    test_blocks: np.ndarray | None = field(default=None, repr=False)
+    block_widths: dict[str, int] = field(default_factory=dict, repr=False)  # in column order
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -41,7 +45,7 @@ class Dataset:
     def validation(self, share: float = 0.2, seed: int = 0) -> "Dataset":
         """The training rows alone, with a share of each class held out as the test part."""
         held = held_out(self.train_y, share, seed)
-        client, task = self.train_client, self.train_task
+        client, task, blocks = self.train_client, self.train_task, self.train_blocks
         return replace(
             self,
             train_x=self.train_x[~held],
@@ -51,6 +55,8 @@ class Dataset:
             train_client=None if client is None else client[~held],
             train_task=None if task is None else task[~held],
             test_task=None if task is None else task[held],
+            train_blocks=None if blocks is None else blocks[~held],
+            test_blocks=None if blocks is None else blocks[held],
             notes=(*self.notes, f"Scored on {share:.0%} of the training rows, held out."),
         )
 

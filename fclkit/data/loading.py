@@ -1,12 +1,23 @@
 """From a name or a path to a `Dataset`."""
 
+import os
+import re
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from fclkit.data.batches import Batch, listing
 from fclkit.data.dataset import Dataset, held_out
 from fclkit.data.names import check_dataset
+from fclkit.data.source import open_source
+from fclkit.errors import FclkitError
 from fclkit.files import StrPath
+from fclkit.rules import SEED, check_size
+
+TEST_SHARE = 0.2
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def load(
@@ -16,20 +27,95 @@ def load(
     label: str | None = None,
     device: str = "auto",
     seed: int = 0,
+    blocks: bool = False,
 ) -> Dataset:
-    dataset = check_dataset(dataset)
-    if dataset == "digits":
-        from sklearn.datasets import load_digits
+    """Features and labels of a named dataset, a folder of class folders, a .npz file or a table.
 
-        x, y = load_digits(return_X_y=True)
-        x, test = (x / 16).astype(np.float32), held_out(y, 0.2, 0)
-        return Dataset(
-            x[~test], y[~test], x[test], y[test], name="digits", backbone="pixels",
-            class_names=tuple("0123456789"), image_shape=(8, 8),
-        )  # fmt: skip
-    with np.load(dataset) as file:
-        return Dataset(
-            file["train_x"].astype(np.float32), file["train_y"].astype(np.int64),
-            file["test_x"].astype(np.float32), file["test_y"].astype(np.int64),
-            name=Path(dataset).name, class_names=tuple(file["classes"].tolist()),
-        )  # fmt: skip
+    `backbone` turns images into features on `device`, and `blocks` adds a ResNet's inner ones.
+    `label` names a table's label column. `seed` draws the test part of data that has none.
+    """
+    dataset, seed = check_dataset(dataset), SEED.check("seed", seed)
+    name = Path(os.path.abspath(dataset)).name  # noqa: PTH100 (a link keeps its own name)
+    source = open_source(dataset, backbone=backbone, label=label, device=device, blocks=blocks)
+    notes = list(source.notes)
+
+    parts: dict[str, list[Batch]] = {"train": [], "val": [], "test": []}
+    seen: set[Any] = set()
+    for batch in source.batches():
+        parts[batch.part].append(batch)
+        seen.update(np.unique(np.asarray(batch.y)).tolist())
+        check_size(batch.x.shape[1], len(seen))
+    if not parts["train"]:
+        raise FclkitError(f"{dataset} has a test part but no training part. Add one.")
+    if parts["val"]:
+        notes.append("The val folder is not used, as there is a test folder too.")
+
+    train, test = _joined(parts["train"]), _joined(parts["test"])
+    if not test:
+        held = held_out(_strata(train), TEST_SHARE, seed)
+        if not held.any():
+            raise FclkitError(
+                f"No class of {dataset} has two rows, so none can be held out for testing. "
+                "Check that the labels are classes, and not identifiers or measurements."
+            )
+        train, test = ({key: rows[mask] for key, rows in train.items()} for mask in (~held, held))
+        notes.append(
+            f"{name} has no test part, so {TEST_SHARE:.0%} of each class ({held.sum():,} of "
+            f"{len(held):,} rows) was held out with seed {seed}."
+        )
+    for key in train.keys() & {"y", "client", "task"}:
+        both = _integers_if_all(np.concatenate([train[key], test[key]]))
+        train[key], test[key] = np.split(both, [len(train[key])])
+    dtype = np.result_type(train["x"], test["x"])
+
+    return Dataset(
+        train["x"].astype(dtype, copy=False),
+        train["y"],
+        test["x"].astype(dtype, copy=False),
+        test["y"],
+        name=name,
+        backbone=source.backbone,
+        backbone_s=sum(batch.seconds for batch in parts["train"] + parts["test"]),
+        notes=(*notes, *_label_notes(train["y"], test["y"])),
+        class_names=source.class_names if train["y"].dtype.kind == "i" else None,
+        image_shape=source.image_shape,
+        train_client=train.get("client"),
+        train_task=train.get("task"),
+        test_task=test.get("task"),
+        train_blocks=train.get("blocks"),
+        test_blocks=test.get("blocks"),
+        block_widths=source.block_widths,
+    )
+
+
+def _joined(batches: list[Batch]) -> dict[str, np.ndarray]:
+    return {
+        key: np.concatenate([getattr(batch, key) for batch in batches])
+        for key in ("x", "y", "client", "task", "blocks")
+        if batches and getattr(batches[0], key) is not None
+    }
+
+
+def _strata(rows: dict[str, np.ndarray]) -> np.ndarray:
+    """Classes, within tasks if there are any, so that every task gets test rows."""
+    keys = [_integers_if_all(rows[key]) for key in ("y", "task") if key in rows]
+    codes = [np.unique(key, return_inverse=True)[1] for key in keys]
+    return np.ravel_multi_index(codes, [code.max() + 1 for code in codes])
+
+
+def _integers_if_all(values: np.ndarray) -> np.ndarray:
+    """Text becomes integers only if all of it would be written the same again: 7, but not 007."""
+    if values.dtype.kind == "U" and all(map(INTEGER.fullmatch, np.unique(values).tolist())):
+        return values.astype(np.int64)
+    return values
+
+
+def _label_notes(train: np.ndarray, test: np.ndarray) -> list[str]:
+    notes = []
+    if untrained := [str(label) for label in np.setdiff1d(test, train)]:
+        notes.append(f"These classes have test rows but no training rows: {listing(untrained)}.")
+    labels = [str(label) for label in np.union1d(train, test)]
+    spellings = Counter(label.casefold() for label in labels)
+    if alike := [label for label in labels if spellings[label.casefold()] > 1]:
+        notes.append(f"These labels differ only in case, and stay apart: {listing(alike)}.")
+    return notes

@@ -1,6 +1,7 @@
 """What `dataset=` may be. Free of torch and NumPy, so that a wrong value is refused at once."""
 
 import os
+import unicodedata
 
 from fclkit.errors import FclkitError, unknown
 
@@ -19,3 +20,8 @@ def check_dataset(value: object) -> str:
     if set(path) & set("./\\"):
         raise FclkitError(f"There is no file or folder {path}. Check the path.")
     raise FclkitError(f"{unknown('dataset', value, NAMES)} Or give the path of a file or folder.")
+
+
+def tidy(text: str) -> str:
+    """A label or a column's name without the spaces around it, and with accents in one form."""
+    return unicodedata.normalize("NFC", text).strip()

@@ -1,0 +1,45 @@
+"""What every kind of data looks like once it is open."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+CELLS = 1 << 18  # in one batch of a table or an array
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: np.ndarray
+    y: np.ndarray | None = None
+    files: list[str] | None = None  # below the folder that was opened
+    part: str = "train"  # or "test"; or "val", beside both
+    client: np.ndarray | None = None
+    task: np.ndarray | None = None
+    blocks: np.ndarray | None = None
+    seconds: float = 0.0  # in the backbone
+
+
+@dataclass(frozen=True)
+class Source:
+    # Every row of every part, in bounded memory. A fault may show only after the last one.
+    batches: Callable[[], Iterator[Batch]]
+    columns: tuple[str, ...] | None = None  # of a table
+    # Equal, on any machine, when features are comparable.
+    description: dict[str, str] = field(default_factory=lambda: {"backbone": "none"})
+    backbone: str = "none"  # for a reader
+    notes: tuple[str, ...] = ()
+    class_names: tuple[str, ...] | None = None  # by integer label
+    image_shape: tuple[int, ...] | None = None
+    block_widths: dict[str, int] = field(default_factory=dict)
+
+
+def batch_rows(width: int) -> int:
+    return max(CELLS // max(width, 1), 64)
+
+
+def listing(names: list[str] | tuple[str, ...], most: int = 30) -> str:
+    """For a message. The last names stay, as a label column is often there."""
+    if len(names) > most:
+        names = [*names[: most - 5], f"({len(names) - most:,} more)", *names[-5:]]
+    return ", ".join(names)

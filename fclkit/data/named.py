@@ -1,0 +1,199 @@
+"""The datasets that have a name, in their official layouts or as class folders."""
+
+import gzip
+import pickle
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fclkit.data import folders
+from fclkit.data.dataset import held_out
+from fclkit.data.downloads import Download, fetch, roots
+from fclkit.data.images import Images
+from fclkit.errors import FclkitError
+
+Parts = dict[str, Images]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, LookupError, ValueError, pickle.PickleError, zlib.error) as error:
+        raise FclkitError(
+            f"{path} is damaged or incomplete ({error}). Delete it, and it will be fetched again."
+        ) from error
+
+
+def _class_folders(folder: Path) -> Parts:
+    return folders.labelled(folder)[0]
+
+
+def _mnist(folder: Path) -> Parts:
+    def read(name: str, header: int) -> np.ndarray:
+        plain, packed = folder / name, folder / f"{name}.gz"
+        content = plain.read_bytes() if plain.exists() else gzip.decompress(packed.read_bytes())
+        return np.frombuffer(content, np.uint8, offset=header)
+
+    parts = {}
+    with _reading(folder):
+        for part, stem in (("train", "train"), ("test", "t10k")):
+            labels = read(f"{stem}-labels-idx1-ubyte", header=8)
+            pixels = read(f"{stem}-images-idx3-ubyte", header=16).reshape(len(labels), 28, 28)
+            parts[part] = Images(list(pixels), labels.astype(str))
+    return parts
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """CIFAR comes as pickles. This builds their lists and arrays, and can run nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {
+            ("numpy", "ndarray"),
+            ("numpy", "dtype"),
+            ("numpy._core.multiarray", "_reconstruct"),
+            ("numpy._core.numeric", "_frombuffer"),
+            ("_codecs", "encode"),
+        }
+        module = module.replace("numpy.core.", "numpy._core.")
+        if (module, name) not in allowed:
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}, which CIFAR does not")
+        return super().find_class(module, name)
+
+
+def _cifar(meta: str, prefix: str, **files: list[str]) -> Callable[[Path], Parts]:
+    def unpack(path: Path) -> dict[str, Any]:
+        with path.open("rb") as file:
+            return _ArraysOnly(file, encoding="latin1").load()
+
+    def read(folder: Path) -> Parts:
+        parts = {}
+        with _reading(folder):
+            classes = np.array(unpack(folder / meta)[f"{prefix}label_names"])
+            for part, names in files.items():
+                batches = [unpack(folder / name) for name in names]
+                pixels, codes, filenames = (
+                    np.concatenate([batch[key] for batch in batches])
+                    for key in ("data", f"{prefix}labels", "filenames")
+                )
+                pixels = pixels.reshape(len(codes), 3, 32, 32).transpose(0, 2, 3, 1)
+                # In the order of class folders, so that a seed means the same in both layouts.
+                order = np.lexsort((filenames, classes[codes]))
+                parts[part] = Images(list(pixels), classes[codes])[order]
+        return parts
+
+    return read
+
+
+@dataclass(frozen=True)
+class Official:
+    folder: str
+    read: Callable[[Path], Parts]
+    images: int
+    downloads: tuple[Download, ...]
+
+
+def _archive(folder: str, read: Callable, images: int, url: str, md5: str) -> Official:
+    return Official(folder, read, images, (Download(url, md5, unpacks_to=folder),))
+
+
+OFFICIAL = {
+    "mnist": Official(
+        "MNIST/raw",
+        _mnist,
+        70_000,
+        tuple(
+            Download(f"https://ossci-datasets.s3.amazonaws.com/mnist/{f}", md5, folder="MNIST/raw")
+            for f, md5 in (
+                ("train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
+                ("train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"),
+                ("t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"),
+                ("t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"),
+            )
+        ),
+    ),
+    "cifar10": _archive(
+        "cifar-10-batches-py",
+        _cifar("batches.meta", "", train=[f"data_batch_{i}" for i in "12345"], test=["test_batch"]),
+        60_000,
+        "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
+        "c58f30108f718f92721af3b95e74349a",
+    ),
+    "cifar100": _archive(
+        "cifar-100-python",
+        _cifar("meta", "fine_", train=["train"], test=["test"]),
+        60_000,
+        "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
+        "eb9058c3a382ffc7106e4002c42a8d85",
+    ),
+    "tiny-imagenet": _archive(
+        "tiny-imagenet-200",
+        _class_folders,
+        110_000,
+        "http://cs231n.stanford.edu/tiny-imagenet-200.zip",
+        "90528d7ca1a48142e341f4ef8d21d0de",
+    ),
+    "imagenet-r": _archive(
+        "imagenet-r",
+        _class_folders,
+        30_000,
+        "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar",
+        "a61312130a589d0ca1a8fca1f2bd3337",
+    ),
+}
+
+
+def read(name: str) -> tuple[Parts, tuple[str, ...], list[str]]:
+    """The parts with integer labels, the classes' names, and what a reader must know."""
+    parts = _digits() if name == "digits" else _find(name) or _download(name)
+    notes = []
+    count = sum(len(images.items) for images in parts.values())
+    if name in OFFICIAL and count != OFFICIAL[name].images:
+        notes.append(f"This copy of {name} has {count:,} images, not {OFFICIAL[name].images:,}.")
+    if set(parts) == {"train"}:
+        test = held_out(parts["train"].labels, 0.2, seed=0)
+        parts = {"train": parts["train"][~test], "test": parts["train"][test]}
+        if name != "digits":
+            notes.append(f"{name} has no test part: a fixed 20% of each class is held out.")
+
+    names = sorted(set().union(*(images.labels.tolist() for images in parts.values())))
+    if all(name.isdecimal() for name in names):
+        names.sort(key=int)
+    codes = {name: code for code, name in enumerate(names)}
+    numbered = {
+        part: Images(images.items, np.array([codes[label] for label in images.labels.tolist()]))
+        for part, images in parts.items()
+    }
+    return numbered, tuple(names), notes
+
+
+def _digits() -> Parts:
+    from sklearn.datasets import load_digits  # slow to import, and needed here alone
+
+    digits = load_digits()
+    return {"train": Images(list(digits.images / 16), digits.target.astype(str))}
+
+
+def _find(name: str) -> Parts | None:
+    official = OFFICIAL[name]
+    for root in roots():
+        wanted = [root / (one.unpacks_to or one.file) for one in official.downloads]
+        if all(path.exists() or path.with_suffix("").exists() for path in wanted):
+            return official.read(root / official.folder)
+        # On Windows and macOS, mnist/ is also the MNIST/ of a download that broke off.
+        if any(path.name != "raw" for path in (root / name).glob("*/")):
+            return _class_folders(root / name)
+    return None
+
+
+def _download(name: str) -> Parts:
+    for download in OFFICIAL[name].downloads:
+        fetch(download)
+    parts = _find(name)
+    assert parts is not None
+    return parts
