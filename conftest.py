@@ -1,6 +1,7 @@
 """What the unit tests and the notebook tests share."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+NOTEBOOK_CACHES = pytest.StashKey[str]()
+
+
 def pytest_configure(config):
+    caches = tempfile.TemporaryDirectory(prefix="fclkit-", ignore_cleanup_errors=True)
+    config.add_cleanup(caches.cleanup)
+    config.stash[NOTEBOOK_CACHES] = caches.name
     config.addinivalue_line("markers", "cuda: compares a CUDA path with the CPU")
 
 
@@ -27,7 +34,10 @@ def pytest_collectstart(collector):
         collector.skip_compare += ("stderr",)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    if item.path.suffix == ".ipynb":  # nbval takes no fixtures, and its kernel starts next
+        os.environ["FCLKIT_CACHE"] = str(Path(item.config.stash[NOTEBOOK_CACHES], item.path.stem))
     if item.get_closest_marker("cuda"):
         import torch
 
@@ -59,3 +69,23 @@ def digits():
     import fclkit
 
     return fclkit.load("digits")
+
+
+@pytest.fixture
+def write_notebook(tmp_path, monkeypatch):
+    """Writes a notebook in the working directory. The first cell is its parameters cell."""
+    import nbformat
+
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, parameters, *cells):
+        tagged = nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]})
+        notebook = nbformat.v4.new_notebook(
+            cells=[tagged, *map(nbformat.v4.new_code_cell, cells)],
+            metadata={"kernelspec": {"name": "python3", "display_name": "", "language": "python"}},
+        )
+        Path(name).parent.mkdir(exist_ok=True)
+        nbformat.write(notebook, name)
+        return name
+
+    return write

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fclkit import rules
+from fclkit.catalog import check_methods, check_settings
+from fclkit.data.names import check_dataset
 from fclkit.errors import FclkitError
 
 
@@ -66,17 +68,9 @@ def check(given: Mapping[str, Any]) -> dict[str, Any]:
         if name in RULES and not (value is None and name in OPTIONAL):
             values[name] = RULES[name].check(name, value)
     if "dataset" in values:
-        from fclkit.data.names import check_dataset
-
         values["dataset"] = check_dataset(values["dataset"])
     if values.get("methods") is not None:
-        from fclkit.catalog import check_methods
-
         values["methods"] = check_methods(values["methods"])
     if values.get("settings") is not None:
-        from fclkit.catalog import BUILTINS, check_settings
-
-        # Where the notebook chooses the methods, the loop compares them with the settings.
-        methods = values.get("methods") or list(BUILTINS)
-        values["settings"] = check_settings(values["settings"], methods)
+        values["settings"] = check_settings(values["settings"], values.get("methods"))
     return values

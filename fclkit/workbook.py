@@ -1,6 +1,5 @@
 """What the notebooks share: checked parameters, computed prose, checks and result.json."""
 
-import ast
 import hashlib
 import re
 from collections.abc import Collection
@@ -14,6 +13,7 @@ from IPython.display import display
 from fclkit.errors import unknown
 from fclkit.parameters import check as check_parameters
 from fclkit.reporting import records
+from fclkit.reporting.notebooks import assignments
 
 __all__ = ["check", "finding", "parameters", "save", "say", "text"]
 
@@ -42,11 +42,9 @@ def _refuse_misspelt(history: list[str], given: Collection[str]) -> None:
 
 def _assigned(cell: str) -> list[str]:
     try:
-        statements = ast.parse(cell).body
+        return list(assignments(cell))
     except SyntaxError:
         return []
-    targets = [target for s in statements if isinstance(s, ast.Assign) for target in s.targets]
-    return [target.id for target in targets if isinstance(target, ast.Name)]
 
 
 def say(markdown: str) -> None:
@@ -86,18 +84,15 @@ def save(notebook: str, p: SimpleNamespace, run: Any = None) -> None:
     """If `p.output_dir` is set, write result.json under it, beside the methods already there."""
     if getattr(p, "output_dir", None) is None:
         return
-    stored = records.without_paths(vars(p))
-    record = {"format": records.FORMAT, "notebook": notebook, "parameters": stored}
-    if run is None:
-        record |= {"data": None, "results": {}}
-    else:
+    record = records.new(notebook, vars(p))
+    if run is not None:
+        stored = record["parameters"]
         if "tasks" in stored:
             stored["tasks"] = run.scenario.tasks
         if "methods" in stored:
             stored["methods"] = stored["methods"] or list(run.results)
         record |= {"data": _data_record(run), "results": run.results}
-    with records.joining(Path(p.output_dir), record):
-        pass
+    records.store(Path(p.output_dir), record)
 
 
 def _data_record(run: Any) -> dict[str, Any]:

@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
+from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
 from fclkit.files import atomic, locked
 
@@ -40,20 +41,43 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def new(notebook: str, parameters: Mapping[str, Any]) -> Record:
+    """The record of a run, as yet without results."""
+    data = None
+    if is_path("dataset", parameters.get("dataset")):  # two files may have one name
+        data = {"fingerprint": digest(os.path.realpath(parameters["dataset"]))}
+    stored = without_paths(parameters)
+    return {
+        "format": FORMAT,
+        "notebook": notebook,
+        "parameters": stored,
+        "data": data,
+        "results": {},
+    }
+
+
+def is_path(name: str, value: Any) -> bool:
+    """Whether the parameter's value is a file or folder of the user's."""
+    if name not in ("dataset", "backbone") or not isinstance(value, str):
+        return False
+    return value not in (*NAMES, "auto", "pixels") and os.path.exists(value)  # noqa: PTH110
+
+
 def without_paths(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters as they are stored: plain JSON, with each file known by its name alone."""
-    stored = {name: value for name, value in parameters.items() if name != "output_dir"}
-    for name in ("dataset", "backbone"):
-        if isinstance(stored.get(name), str) and os.path.exists(stored[name]):  # noqa: PTH110
-            stored[name] = Path(stored[name]).absolute().name
-    if stored.get("methods"):
+    stored = {
+        name: Path(os.path.abspath(value)).name if is_path(name, value) else value  # noqa: PTH100
+        for name, value in parameters.items()
+        if name != "output_dir"
+    }
+    if isinstance(stored.get("methods"), list):
         stored["methods"] = [_method_name(method) for method in stored["methods"]]
     return json.loads(json.dumps(stored, default=_plain))
 
 
 def _method_name(method: Any) -> str:
     if isinstance(method, str):
-        return PureWindowsPath(method).name if "/" in method or "\\" in method else method
+        return re.split(r"[/\\]", method)[-1] if ".py:" in method else method
     return getattr(method, "__name__", type(method).__name__)
 
 
@@ -61,16 +85,26 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
+def flat(parameters: Mapping[str, Any]) -> dict[str, str]:
+    """Each value that is set, as the command line writes it: `settings` becomes `fedprox.mu`."""
+    words = {}
+    for name, value in parameters.items():
+        if isinstance(value, dict):
+            inner = flat(dict(sorted(value.items())))
+            words |= {k if name == "settings" else f"{name}.{k}": v for k, v in inner.items()}
+        elif value is not None:
+            words[name] = _word(value)
+    return words
+
+
 def folder_name(parameters: Mapping[str, Any]) -> str:
     """Short, readable and valid on Windows. Runs share it only if they differ in methods alone."""
-    shown = {name: parameters.get(name) for name in (*LEADING, *sorted(parameters))}
-    for method, settings in sorted((shown.pop("settings", None) or {}).items()):
-        shown |= {f"{method}.{name}": settings[name] for name in sorted(settings)}
-    words = [
-        str(value) if name == "dataset" else f"{name}={_word(value)}"
-        for name, value in shown.items()
-        if name != "methods" and value is not None and value != USUAL.get(name)
-    ]
+    shown = {
+        name: parameters.get(name)
+        for name in (*LEADING, *sorted(parameters))
+        if name != "methods" and parameters.get(name) != USUAL.get(name)
+    }
+    words = [word if name == "dataset" else f"{name}={word}" for name, word in flat(shown).items()]
     return safe_name("_".join(words) or "default")
 
 
@@ -86,7 +120,7 @@ def safe_name(text: str) -> str:
     """`text` if any file system keeps it apart from other names, else a likeness and a hash."""
     name = re.sub(r"[^a-z0-9_=.,+-]+", "-", text.lower())[:LONGEST_NAME].strip(".-")
     name = re.sub(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"_\1", name)
-    return name if name == text else f"{name}_{digest(text)[:6]}"
+    return name if name and name == text else f"{name}_{digest(text)[:6]}"
 
 
 def read(path: Path) -> Record:
@@ -127,6 +161,11 @@ def joining(root: Path, record: Record) -> Iterator[tuple[Path, Record]]:
         write(folder / RESULT, record)
 
 
+def store(root: Path, record: Record) -> Path:
+    with joining(root, record) as (folder, _):
+        return folder
+
+
 def _data_identity(record: Record) -> list[str | None]:
     data = record.get("data") or {}
     return [data.get("fingerprint"), data.get("split")]
@@ -139,7 +178,7 @@ def _holds_other_data(folder: Path, record: Record) -> bool:
 
 def _merged(old: Record, new: Record) -> Record:
     parameters = dict(new["parameters"])
-    if "methods" in parameters:
+    if "methods" in parameters and old["results"]:
         both = [*(old["parameters"].get("methods") or []), *(parameters["methods"] or [])]
         parameters["methods"] = list(dict.fromkeys(both)) or None
     return {**new, "parameters": parameters, "results": old["results"] | new["results"]}

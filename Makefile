@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+NEW_ENOUGH = $(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))' 2>/dev/null)
+TOO_OLD := fclkit needs Python 3.11 or later, and $(PYTHON) is older or missing: add PYTHON=python3.12, or the path of one
+BASELINES := fedavg,fedprox,ewc,glfc,fedspace,ncm,lda,central
+
+.PHONY: reports test lab lint refresh paper
+
+reports: $(READY)
+	$(BIN)/fclkit run
+
+# One thread each, as the files run side by side.
+test: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval -n auto --maxprocesses 4 --dist loadfile
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+refresh: $(READY)
+	$(BIN)/python -m fclkit.reporting.refresh $(NOTEBOOKS)
+
+paper: $(READY)
+	$(BIN)/fclkit run afcl dataset=cifar100 alpha=0.1,0.2 tasks=5,10 \
+		'methods=[afcl,afcl-recursive,joint,$(BASELINES)]' --out reports/paper
+	$(BIN)/fclkit run fedae dataset=cifar100 seed=42,1999,2002 \
+		'methods=[fedae,afcl,$(BASELINES)]' --out reports/paper
+	$(BIN)/fclkit run fedae dataset=mnist seed=42 'methods=[fedae,afcl]' --out reports/paper
+
+# Byte-compiling all of torch would take minutes; Python compiles what it imports.
+$(READY): pyproject.toml
+	$(if $(wildcard $(BIN)/pip),,$(if $(filter True,$(NEW_ENOUGH)),$(PYTHON) -m venv .venv,$(error $(TOO_OLD))))
+	$(BIN)/python -m pip install --no-compile --editable '.[lab,dask,test,lint]'
+	touch $@

@@ -1,0 +1,45 @@
+# The conda route to the workbook. A test keeps it in step with pyproject.toml.
+name: fclkit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - charset-normalizer>=3.3
+  - distributed>=2024.8
+  - filelock>=3.13
+  - hypothesis>=6.100
+  - ipykernel>=6.29
+  - jinja2>=3.1
+  - joblib>=1.4
+  - jupyterlab>=4.2
+  - latex2mathml>=3.77
+  - matplotlib-base>=3.9
+  - mypy>=1.11
+  - nbconvert-core>=7.16
+  - nbformat>=5.10
+  - nbval>=0.11
+  - numpy>=2.0
+  - openpyxl>=3.1
+  - pandas>=2.2
+  - papermill>=2.6
+  - pillow>=10.3
+  - platformdirs>=4.2
+  - pyarrow>=16
+  - pygments>=2.17
+  - pytest-xdist>=3.6
+  - pytest>=8.2,<10
+  - pytorch>=2.11
+  - pyyaml>=6
+  - ruff>=0.8
+  - safetensors>=0.4.3
+  - scikit-learn>=1.6
+  - scipy>=1.13
+  - seaborn-base>=0.13
+  - timm>=1.0.15
+  - torchvision>=0.26
+  - tqdm>=4.66
+  - typer>=0.15
+  - pip
+  - pip:
+      - --editable .

@@ -1,0 +1,98 @@
+"""What a job depends on: checking it before a kernel starts, and knowing if it has changed."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from fclkit import catalog
+from fclkit.data.names import NAMES
+from fclkit.errors import FclkitError
+from fclkit.reporting import records
+from fclkit.reporting.notebooks import PACKAGE
+from fclkit.reporting.sweep import Job
+
+LIBRARIES = ("torch", "timm", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib", "seaborn")
+
+
+def method_file(spec: str) -> Path:
+    """The file in `file.py:Class`."""
+    return Path(spec.rpartition(":")[0]).expanduser()
+
+
+def method_files(job: Job) -> dict[str, Path]:
+    return {spec: method_file(spec) for spec in job.value("methods") or [] if ":" in spec}
+
+
+def data_files(job: Job) -> dict[str, Path]:
+    """The dataset and the backbone, where they are the user's files."""
+    values = {name: job.value(name) for name in ("dataset", "backbone")}
+    return {name: Path(value) for name, value in values.items() if records.is_path(name, value)}
+
+
+def check_devices(names: Iterable[str | None]) -> None:
+    for name in set(names) - {None, "auto", "cpu"}:
+        from fclkit.devices import resolve
+
+        resolve(str(name))
+
+
+def check(jobs: list[Job]) -> None:
+    """Backbones and users' methods. Torch is imported only if there is one to check."""
+    for backbone in {job.value("backbone") for job in jobs} - {None, "auto", "pixels"}:
+        from fclkit.data.backbones import check_backbone
+
+        check_backbone(backbone)
+    for job in jobs:
+        for spec in method_files(job):
+            settings = dict((job.value("settings") or {}).get(catalog.settings_key(spec), {}))
+            settings.pop(catalog.EPOCHS, None)
+            try:
+                catalog.build_method(spec, settings)
+            except FclkitError:
+                raise
+            except Exception as error:
+                raise FclkitError(
+                    f"{spec} cannot be built: {error!r}. Mend its __init__."
+                ) from error
+
+
+def stamp(job: Job) -> str | None:
+    """A digest of all that the run depends on, or None if that includes a file of the user's."""
+    if not job.notebook.ours or method_files(job) or data_files(job):
+        return None
+    dataset = job.value("dataset")
+    files = _dataset_digest(dataset) if dataset in NAMES and dataset != "digits" else None
+    parts = [job.notebook.text, repr(job.parameters), files, code_digest(), _versions()]
+    return records.digest(parts)[:16]
+
+
+@cache
+def code_digest() -> str:
+    paths = sorted(path for kind in ("py", "json", "html") for path in PACKAGE.rglob(f"*.{kind}"))
+    return records.digest(sorted(path.read_text(encoding="utf-8") for path in paths))
+
+
+@cache
+def _versions() -> list[str]:
+    return [sys.version, *map(version, LIBRARIES)]
+
+
+@cache
+def _dataset_digest(name: str) -> str:
+    """The sizes and dates of all that is named like the dataset under the data root."""
+    from fclkit.data.named import data_root
+
+    def letters(text: str) -> str:
+        return re.sub(r"[^a-z0-9]", "", text.lower())
+
+    files = []
+    for top in sorted(data_root().glob("*")):
+        if letters(top.name).startswith(letters(name)):
+            below = os.walk(top, followlinks=True)
+            files += [top, *(Path(folder, file) for folder, _, names in below for file in names)]
+    stats = ((str(file), file.stat()) for file in files if file.exists())
+    return records.digest(sorted((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats))

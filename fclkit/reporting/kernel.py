@@ -1,0 +1,137 @@
+"""Executing one job with papermill, here or on a worker. All that it makes is handed back."""
+
+import asyncio
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from queue import SimpleQueue
+from types import SimpleNamespace
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
+
+from fclkit.reporting.sweep import Job
+
+
+@dataclass
+class Outcome:
+    error: str | None = None
+    notebook: NotebookNode | None = None
+    files: dict[str, bytes] = field(default_factory=dict)  # what it wrote under `output_dir`
+    code: str = ""  # the digest of the fclkit that ran it, if that was on another machine
+
+
+def execute(
+    job: Job,
+    environment: Mapping[str, str],
+    stopped: Callable[[], bool],
+    tell: Callable[[str], None],
+) -> Outcome:
+    """Run `job`, with the kernel's standard error going to `tell`, until it ends or is stopped."""
+    if stopped():
+        return Outcome("Stopped.")
+    # papermill would log each failure, which the outcome already holds.
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    with tempfile.TemporaryDirectory(prefix="fclkit-", ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder)
+        written, executed = scratch / "out", scratch / "executed.ipynb"
+        written.mkdir()
+        given = dict(job.given)
+        if "output_dir" in job.notebook.defaults:
+            given["output_dir"] = str(written)
+        managers: list[AsyncKernelManager] = []
+        stderr: SimpleQueue[str] = SimpleQueue()
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(
+                papermill.execute_notebook,
+                nbformat.reads(job.notebook.text, as_version=4),
+                str(executed).replace("{", "{{").replace("}", "}}"),  # papermill formats paths
+                given,
+                kernel_name="python3",
+                language="python",
+                kernel_manager_class=_manager_class(scratch, environment, managers),
+                progress_bar=False,
+                stderr_file=SimpleNamespace(write=stderr.put, flush=lambda: None),
+                coalesce_streams=True,
+                record_timing=False,
+                start_timeout=300,
+                iopub_timeout=120,
+            )
+            done = False
+            while not done:
+                done = bool(wait([running], timeout=0.5).done)
+                while not stderr.empty():
+                    tell(stderr.get())
+                if stopped() and managers and managers[0].provisioner:
+                    asyncio.run(managers[0].provisioner.kill())
+        notebook = nbformat.read(executed, as_version=4) if executed.exists() else None
+        files = {
+            path.relative_to(written).as_posix(): path.read_bytes()
+            for path in written.rglob("*")
+            if path.is_file() and path.suffix != ".lock"
+        }
+    return Outcome(_error(running.exception(), notebook), notebook, files)
+
+
+def _manager_class(
+    scratch: Path, environment: Mapping[str, str], managers: list[AsyncKernelManager]
+) -> type[AsyncKernelManager]:
+    """A manager that starts this very interpreter, whatever kernels the user has installed."""
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    # MPLBACKEND=Agg, which is common on servers, would leave a report without its figures.
+    inline = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+    spec = KernelSpec(argv=command, language="python", env={**inline, **environment})
+    connection = {"connection_file": str(scratch / "kernel.json")}
+    # Local sockets cannot clash as ports do, but their paths must be short.
+    if os.name == "posix" and len(os.fsencode(scratch)) < 90:
+        connection |= {"transport": "ipc", "ip": str(scratch / "socket")}
+
+    class Manager(AsyncKernelManager):
+        kernel_spec = spec
+
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options, **connection)
+            managers.append(self)
+
+    return Manager
+
+
+def _error(raised: BaseException | None, notebook: NotebookNode | None) -> str | None:
+    if isinstance(raised, papermill.PapermillExecutionError):
+        if raised.ename == "FclkitError":
+            return str(raised.evalue)
+        return f"{raised.ename} in cell [{raised.exec_count}]: {raised.evalue}"
+    if isinstance(raised, DeadKernelError):
+        return "The kernel died, most often for lack of memory. Try fewer --jobs or less data."
+    if raised is not None or notebook is None:
+        return f"The notebook could not be run: {raised!r}"
+    # papermill takes sys.exit(0) for a success.
+    if any(cell.metadata.papermill.status != "completed" for cell in notebook.cells):
+        return "The notebook exited before its end. Remove the call of sys.exit."
+    return None
+
+
+def tidy(notebook: NotebookNode) -> None:
+    """Drop what differs between two equal runs, or names this machine: clocks, paths, stderr."""
+    notebook.metadata = nbformat.from_dict(
+        {
+            "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+            "language_info": {"name": "python"},
+        }
+    )
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number:02d}"
+        tags = cell.metadata.get("tags")
+        cell.metadata = nbformat.from_dict({"tags": tags} if tags else {})
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]

@@ -1,0 +1,124 @@
+"""An executed notebook as one HTML page that needs no network and runs no script."""
+
+import base64
+import re
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from latex2mathml.converter import convert
+from markupsafe import Markup
+from nbconvert.filters import strip_ansi
+from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
+from nbformat import NotebookNode
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from fclkit import __version__
+from fclkit.reporting import records
+
+TEMPLATES = Environment(
+    loader=PackageLoader("fclkit.reporting", "templates/report"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+CODE = HtmlFormatter(style="friendly", nobackground=True)
+
+
+def render(notebook: NotebookNode, record: records.Record, earlier: Mapping[str, Any]) -> str:
+    """`earlier` holds the results of methods that are in this run, but not in this notebook."""
+    title, blocks = record["notebook"], []
+    findings: list[Markup] = []
+    figures: list[Markup] = []
+    headline: list[Markup] = []
+    for number, cell in enumerate(notebook.cells):
+        if cell.cell_type == "markdown":
+            source = cell.source
+            if number == 0 and (heading := re.match(r"\s*# (.+)", source)):
+                title, source = heading[1], source[heading.end() :]
+            blocks.append({"prose": markdown(source, cell.get("attachments"))})
+        elif cell.cell_type == "code" and cell.source.strip():
+            outputs = []
+            for output in cell.outputs:
+                outputs.append(shown := _output(output))
+                if output.get("metadata", {}).get("fclkit", {}).get("finding"):
+                    findings.append(shown)
+                    outputs[-1] = Markup('<div class="finding">{}</div>').format(shown)
+                elif "headline" in cell.metadata.get("tags", []):
+                    headline.append(shown)
+                elif shown.startswith("<img"):
+                    figures.append(shown)
+            code = Markup(highlight(cell.source, PythonLexer(), CODE))
+            blocks.append({"code": code, "lines": cell.source.splitlines(), "outputs": outputs})
+    return TEMPLATES.get_template("report.html").render(
+        title=markdown(f"# {title}"),
+        record=record,
+        parameters=records.flat(record["parameters"]),
+        findings=findings,
+        headline=headline or figures[-1:],
+        earlier=earlier,
+        blocks=blocks,
+        code_style=Markup(CODE.get_style_defs(".highlight")),
+        version=__version__,
+    )
+
+
+def _output(output: NotebookNode) -> Markup:
+    data = output.get("data", {})
+    for kind in ("image/svg+xml", "image/png", "image/jpeg"):
+        if kind in data:
+            content = (
+                base64.b64encode(data[kind].encode()).decode() if "svg" in kind else data[kind]
+            )
+            width = output.metadata.get(kind, {}).get("width")
+            size = Markup(' width="{}"').format(width) if width else ""
+            return Markup('<img alt="Figure" src="data:{};base64,{}"{}>').format(
+                kind, content, size
+            )
+    if "text/html" in data:
+        return Markup('<div class="wide">{}</div>').format(Markup(data["text/html"]))
+    if source := data.get("text/markdown") or data.get("text/latex"):
+        return markdown(source)
+    if output.output_type == "error":  # from a cell that is tagged to raise
+        text = f"{output.ename}: {output.evalue}"
+    else:
+        text = output.get("text") or data.get("text/plain", "")
+    return Markup('<pre class="printed">{}</pre>').format(strip_ansi(text).rstrip())
+
+
+def markdown(source: str, attachments: dict[str, Any] | None = None) -> Markup:
+    renderer = _Renderer(
+        escape=False,
+        allow_harmful_protocols=False,
+        exclude_anchor_links=True,
+        attachments=attachments,
+    )
+    return Markup(MarkdownWithMath(renderer=renderer).render(source))
+
+
+class _Renderer(IPythonRenderer):
+    def inline_math(self, body: str) -> str:
+        return _mathml(body, "inline")
+
+    def block_math(self, body: str) -> str:
+        return _mathml(body, "block")
+
+    def latex_environment(self, name: str, body: str) -> str:
+        if name.startswith("equation"):
+            return _mathml(body, "block")
+        return _mathml(rf"\begin{{{name}}}{body}\end{{{name}}}", "block")
+
+    def link(self, text: str, url: str, title: str | None = None) -> str:
+        # A notebook's neighbours are not beside its report.
+        return super().link(text, url, title) if re.match(r"https?:|mailto:|#", url) else text
+
+
+def _mathml(latex: str, display: str) -> str:
+    try:
+        # latex2mathml leaves the ampersands of `aligned` in the text.
+        return convert(latex.replace("{aligned}", "{align*}"), display=display)
+    except Exception:  # it raises many kinds, with no common base
+        return f'<code class="latex">{escape(latex)}</code>'

@@ -1,0 +1,143 @@
+"""Where jobs run: kernels on this machine, or on the workers of a Dask cluster."""
+
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from fclkit.errors import FclkitError
+from fclkit.progress import note
+from fclkit.reporting import inputs
+from fclkit.reporting.kernel import Outcome, execute
+from fclkit.reporting.sweep import Job
+
+# Starts a job, given a tag for its lines of progress.
+Start = Callable[[Job, str], Future[Outcome]]
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+@contextmanager
+def local(jobs: list[Job], size: int) -> Iterator[Start]:
+    """Up to `size` kernels at a time. Leaving the block ends those that still run."""
+    inputs.check_devices({job.value("device") for job in jobs})
+    size = min(size, len(jobs))
+    stop = threading.Event()
+    slots: SimpleQueue[dict[str, str]] = SimpleQueue()
+    for environment in shares(size, _cards() if size > 1 else []):
+        slots.put(environment)
+
+    def run(job: Job, tag: str) -> Outcome:
+        slot = slots.get()
+        environment = dict(slot)
+        if str(job.value("device")).startswith("cuda:"):  # the user chose the card
+            environment.pop("CUDA_VISIBLE_DEVICES", None)
+        as_it_comes = partial(print, end="", file=sys.stderr, flush=True)
+        try:
+            tell = as_it_comes if size == 1 else partial(_tagged, note, tag)
+            return execute(job, environment, stop.is_set, tell)
+        finally:
+            slots.put(slot)
+
+    threads = ThreadPoolExecutor(size)  # each only waits for its kernel, which is a process
+    try:
+        yield partial(threads.submit, run)
+    finally:
+        stop.set()
+        threads.shutdown(cancel_futures=True)
+
+
+def shares(size: int, cards: list[str]) -> list[dict[str, str]]:
+    """The environment of each of `size` kernels: a share of the cores, and one card."""
+    threads = {}
+    if size > 1 and "OMP_NUM_THREADS" not in os.environ:
+        from joblib import cpu_count  # it knows the limits of a container or a SLURM job
+
+        threads = dict.fromkeys(THREAD_VARIABLES, str(max(cpu_count() // size, 1)))
+    if len(cards) < 2:
+        return [threads] * size
+    return [threads | {"CUDA_VISIBLE_DEVICES": cards[slot % len(cards)]} for slot in range(size)]
+
+
+def _cards() -> list[str]:
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return visible.split(",")
+    if not shutil.which("nvidia-smi"):
+        return []
+    import torch
+
+    return [str(card) for card in range(torch.cuda.device_count())]
+
+
+def _tagged(write: Callable[[str], None], tag: str, text: str) -> None:
+    """Runs side by side cannot share one redrawn line, so each update gets its own."""
+    for line in text.splitlines():
+        if line.strip():
+            write(f"{tag} {line.rstrip()}")
+
+
+@contextmanager
+def cluster(jobs: list[Job], address: str) -> Iterator[Start]:
+    """The workers of the Dask scheduler at `address`. Leaving the block ends their kernels."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise FclkitError("--scheduler needs Dask: pip install 'fclkit[dask]'.") from error
+    try:
+        client = distributed.Client(address, timeout=15)
+    except (OSError, ValueError) as error:
+        raise FclkitError(
+            f"No Dask scheduler answers at {address} ({error}). Give the address that "
+            "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
+        ) from error
+    with client:
+        if not client.nthreads():
+            note(f"Waiting for a worker. Start one with: dask worker {address} --nthreads 1")
+        executor = client.get_executor(pure=False)
+        executor.submit(inputs.check_devices, {job.value("device") for job in jobs}).result()
+        stop = distributed.Event(f"fclkit-stop-{uuid.uuid4()}")
+
+        def start(job: Job, tag: str) -> Future[Outcome]:
+            sources = {spec: path.read_bytes() for spec, path in inputs.method_files(job).items()}
+            # A partial, as Dask would otherwise look through the arguments for tasks of its own.
+            return executor.submit(partial(_on_worker, _anchored(job), sources, stop.name, tag))
+
+        try:
+            yield start
+        finally:
+            if client.status == "running":
+                stop.set()
+
+
+def _anchored(job: Job) -> Job:
+    """A worker's working directory is not the caller's."""
+    paths = {name: str(path.absolute()) for name, path in inputs.data_files(job).items()}
+    return replace(job, given=job.given | paths)
+
+
+def _on_worker(job: Job, sources: dict[str, bytes], stop: str, tag: str) -> Outcome:
+    import distributed
+
+    with tempfile.TemporaryDirectory(prefix="fclkit-") as folder:
+        moved: dict[str, Any] = {}
+        for number, (spec, source) in enumerate(sources.items()):
+            path = Path(folder, str(number), inputs.method_file(spec).name)
+            path.parent.mkdir()
+            path.write_bytes(source)
+            moved[spec] = f"{path}:{spec.rpartition(':')[2]}"
+        if moved:
+            methods = [moved.get(spec, spec) for spec in job.parameters["methods"]]
+            job = replace(job, given=job.given | {"methods": methods})
+        tell = partial(_tagged, partial(distributed.print, file=sys.stderr), tag)
+        outcome = execute(job, {}, distributed.Event(stop).is_set, tell)
+    return replace(outcome, code=inputs.code_digest())

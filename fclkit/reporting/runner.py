@@ -1,0 +1,131 @@
+"""Running a sweep: skip what is finished, start the rest, and store each outcome."""
+
+import json
+import shutil
+from concurrent.futures import CancelledError, Future, as_completed
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import nbformat
+from nbformat import NotebookNode
+from papermill.translators import translate_parameters
+
+from fclkit.errors import FclkitError
+from fclkit.files import atomic
+from fclkit.progress import note
+from fclkit.reporting import inputs, page, pools, records
+from fclkit.reporting.kernel import Outcome, tidy
+from fclkit.reporting.sweep import Job
+
+
+def run_all(
+    jobs: list[Job], root: Path, size: int = 1, scheduler: str | None = None, force: bool = False
+) -> int:
+    """Run `jobs` into `root`, and return how many of them failed."""
+    inputs.check(jobs)
+    finished = set() if force else _finished(root)
+    stamped = [(job, inputs.stamp(job)) for job in jobs]
+    left = [(job, stamp) for job, stamp in stamped if stamp is None or stamp not in finished]
+    if skipped := len(jobs) - len(left):
+        note(f"Skipping {skipped} of {len(jobs)} runs: finished, and unchanged. --force reruns.")
+    if not left:
+        return 0
+    with atomic(root / ".writable") as scratch:  # rather now than after hours of training
+        scratch.touch()
+    (root / ".writable").unlink(missing_ok=True)
+
+    failed = 0
+    jobs = [job for job, _ in left]
+    with pools.cluster(jobs, scheduler) if scheduler else pools.local(jobs, size) as start:
+        tags = [f"[{number}/{len(left)}]" for number in range(1, len(left) + 1)]
+        running = {
+            start(job, tag): (job, stamp, tag) for (job, stamp), tag in zip(left, tags, strict=True)
+        }
+        for future in as_completed(running):
+            job, stamp, tag = running.pop(future)  # so that its outcome is freed
+            outcome = _outcome(future)
+            if outcome.code not in ("", inputs.code_digest()):
+                note(f"{tag} ran on a worker whose fclkit differs from this one.")
+                stamp = None
+            try:
+                if outcome.error is None:
+                    note(f"{tag} Done: {_store(job, outcome, stamp, root)}")
+                    continue
+            except FclkitError as error:
+                outcome.error = str(error)
+            failed += 1
+            note(f"{tag} FAILED: {job}\n{outcome.error}")
+            with suppress(FclkitError):  # a full disk must not hide the cause
+                _store_failure(job, outcome, root)
+    return failed
+
+
+def _finished(root: Path) -> set[str | None]:
+    stamps = set()
+    for path in root.glob(f"*/*/{records.RESULT}"):
+        if all(path.with_name(f"report.{kind}").exists() for kind in ("html", "ipynb")):
+            with suppress(FclkitError):
+                stamps.add(records.read(path).get("inputs"))
+    return stamps
+
+
+def _outcome(future: Future[Outcome]) -> Outcome:
+    try:
+        return future.result()
+    except (Exception, CancelledError) as error:  # such as a run that kills every worker it is on
+        return Outcome(f"The run was lost: {type(error).__name__}: {error}")
+
+
+def _store(job: Job, outcome: Outcome, stamp: str | None, root: Path) -> Path:
+    """Write the report, and last of all result.json, which marks the run as finished."""
+    saved, others = [], {}
+    for name, content in sorted(outcome.files.items()):
+        if PurePosixPath(name).match(f"*/*/{records.RESULT}"):
+            saved.append(json.loads(content) | {"notebook": job.notebook.name})
+        else:
+            others[name] = content
+    record, *further = saved or [records.new(job.notebook.name, job.parameters)]
+    for each in further:
+        records.store(root, each)
+    assert outcome.notebook is not None
+    notebook = _presentable(outcome.notebook, job)
+    with records.joining(root, record | {"inputs": stamp}) as (folder, joined):
+        earlier = {k: v for k, v in joined["results"].items() if k not in record["results"]}
+        others["report.ipynb"] = nbformat.writes(notebook).encode()
+        others["report.html"] = page.render(notebook, record, earlier).encode()
+        for name, content in others.items():
+            with atomic(folder / name) as scratch:
+                scratch.write_bytes(content)
+    shutil.rmtree(_failure_folder(job, root), ignore_errors=True)
+    return folder / "report.html"
+
+
+def _presentable(notebook: NotebookNode, job: Job) -> NotebookNode:
+    """A report gets passed around, so its injected cell knows files by their names alone."""
+    tidy(notebook)
+    for cell in notebook.cells:
+        if "injected-parameters" in cell.metadata.get("tags", []):
+            given = records.without_paths(job.given)
+            cell.source = translate_parameters("python3", "python", given)
+    return notebook
+
+
+def _failure_folder(job: Job, root: Path) -> Path:
+    name = records.folder_name(records.without_paths(job.parameters))
+    return root / records.safe_name(job.notebook.name) / f"{name}.failed"
+
+
+def _store_failure(job: Job, outcome: Outcome, root: Path) -> None:
+    folder = _failure_folder(job, root)
+    shutil.rmtree(folder, ignore_errors=True)
+    failure = {
+        "format": records.FORMAT,
+        "notebook": job.notebook.name,
+        "parameters": records.without_paths(job.parameters),
+        "error": outcome.error,
+    }
+    records.write(folder / records.FAILURE, failure)
+    if outcome.notebook is not None:
+        with atomic(folder / "failed.ipynb") as scratch:
+            scratch.write_bytes(nbformat.writes(outcome.notebook).encode())
+        note(f"The notebook as far as it got: {folder / 'failed.ipynb'}")

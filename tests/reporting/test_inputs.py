@@ -1,0 +1,60 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from fclkit import FclkitError
+from fclkit.reporting import inputs
+from fclkit.reporting.sweep import plan
+
+
+@pytest.fixture
+def job(write_notebook):
+    defaults = 'dataset = "digits"\nbackbone = "auto"\nmethods = None\nsettings = None\nseed = 0'
+    notebook = write_notebook("a.ipynb", defaults, "workbook.parameters()")
+
+    def make(*words):
+        (job,) = plan([notebook, *words])
+        return replace(job, notebook=replace(job.notebook, ours=True))
+
+    return make
+
+
+def test_the_stamp_follows_parameters_notebook_and_library(job, monkeypatch):
+    stamp = inputs.stamp(job())
+    assert stamp == inputs.stamp(job("seed=0")) != inputs.stamp(job("seed=1"))
+    assert stamp != inputs.stamp(replace(job(), notebook=replace(job().notebook, text="edited")))
+    monkeypatch.setattr(inputs, "code_digest", lambda: "edited")
+    assert stamp != inputs.stamp(job())
+
+
+def test_the_stamp_follows_the_files_of_a_named_dataset(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("FCLKIT_DATA", str(tmp_path))
+    (tmp_path / "cifar-100-python").mkdir()
+    stamps = set()
+    for content in (b"a", b"ab"):
+        (tmp_path / "cifar-100-python" / "train").write_bytes(content)
+        inputs._dataset_digest.cache_clear()
+        stamps.add(inputs.stamp(job("dataset=cifar100")))
+    assert len(stamps) == 2
+
+
+@pytest.mark.parametrize("word", ["dataset=m.py", "backbone=m.py", "methods=m.py:Mine"])
+def test_a_run_with_a_users_file_is_never_taken_for_finished(job, word):
+    Path("m.py").touch()
+    assert inputs.stamp(job(word)) is None
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("methods=m.py:Empty", "client_step"),
+        ("methods=m.py:Broken", "ZeroDivisionError"),
+        ("backbone=resnet81", "resnet18"),
+    ],
+)
+def test_checks_that_need_torch(job, word, message):
+    source = "class Empty: pass\nclass Broken:\n    def __init__(self): 1 / 0"
+    Path("m.py").write_text(source, encoding="utf-8")
+    with pytest.raises(FclkitError, match=message):
+        inputs.check([job(word)])

@@ -1,0 +1,110 @@
+from pathlib import Path
+
+import pytest
+
+from fclkit import FclkitError
+from fclkit.reporting.sweep import plan
+
+PARAMETERS = """
+dataset = "digits"
+label = None
+alpha = 0.1
+tasks = None
+methods = None
+settings = None
+tag: str | None = "a=b"  # papermill cannot read this line
+sizes = [1, 2]
+rate = 0.5
+verbose = False
+derived = 2 * rate
+output_dir = None
+"""
+
+
+@pytest.fixture
+def given(write_notebook):
+    notebook = write_notebook("mine.ipynb", PARAMETERS, "workbook.parameters()")
+    return lambda *words: [job.given for job in plan([notebook, *words])]
+
+
+def test_commas_sweep_and_brackets_make_one_list(given):
+    assert given("alpha=0.1,0.2", "tasks=5,10", "methods=[afcl, joint]") == [
+        {"alpha": alpha, "tasks": tasks, "methods": ["afcl", "joint"]}
+        for alpha in (0.1, 0.2)
+        for tasks in (5, 10)
+    ]
+
+
+def test_dotted_names_are_settings(given):
+    assert [run["settings"] for run in given("fedprox.mu=0.1,1", "fedprox.epochs=2")] == [
+        {"fedprox": {"mu": 0.1, "epochs": 2}},
+        {"fedprox": {"mu": 1.0, "epochs": 2}},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("word", "values"),
+    [
+        ("alpha=1,1.0,1e0", [1.0]),
+        ("label=007", ["007"]),
+        ("label=None", [None]),
+        ("label='None'", ["None"]),
+        ("tag=1.50,true,Bob's", ["1.50", "true", "Bob's"]),
+        ('tag="a,b",c', ["a,b", "c"]),
+        ("tasks=null,3", [None, 3]),
+        ("sizes=[1,[2,3]],4,[]", [[1, [2, 3]], [4], []]),
+        ("rate=1e-3", [0.001]),
+        ("verbose=false,True", [False, True]),
+        ("derived=3", [3]),
+        ('settings={"fedprox": {"mu": 1, "epochs": 2}}', [{"fedprox": {"mu": 1.0, "epochs": 2}}]),
+    ],
+)
+def test_values_keep_their_meaning(given, word, values):
+    assert [run[word.partition("=")[0]] for run in given(word)] == values
+
+
+@pytest.mark.parametrize("name", ["a,b [1].csv", "2024", "x=1.csv"])
+def test_a_file_that_exists_is_taken_as_typed(given, name):
+    Path(name).touch()
+    assert given(f"dataset={name}") == [{"dataset": name}]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["aplha=0.2"], "Did you mean 'alpha'"),
+        (["alpha=0.1,-1"], "alpha must be"),
+        (["alpha=0.1,"], "an empty value"),
+        (["alpha="], "an empty value"),
+        (["alpha=1", "alpha=2"], "twice"),
+        (["methods=[afcl,"], "unmatched bracket"),
+        (["fedprox.nu=1"], "Unknown fedprox setting"),
+        (["methods=afcl", "fedprox.mu=1"], "Add it to methods"),
+        (["settings=3", "fedprox.mu=1"], "cannot be added"),
+        (["rate=fast"], "rate must be a number"),
+        (["verbose=maybe"], "true or false"),
+        (["output_dir=x"], "--out x"),
+        (["alpha", "0.2"], "name=value"),
+        (["other.ipynb"], "There is no notebook"),
+        ([__file__], "not a Jupyter notebook"),
+        ([f"{name}=" + ",".join(map(str, range(1, 200))) for name in ("alpha", "rate")], "39,601"),
+    ],
+)
+def test_mistakes_are_named(given, words, message):
+    with pytest.raises(FclkitError, match=message):
+        given(*words)
+
+
+def test_a_name_goes_to_the_notebooks_that_have_it(write_notebook):
+    notebooks = [write_notebook("a.ipynb", "x = 1"), write_notebook("b.ipynb", "y = 1")]
+    assert [str(job) for job in plan([*notebooks, "x=2,3"])] == ["a x=2", "a x=3", "b"]
+
+
+def test_our_rules_leave_a_foreign_notebook_alone(write_notebook):
+    notebook = write_notebook("a.ipynb", 'alpha = 1\ndataset = "imdb"')
+    assert plan([notebook, "alpha=0"])[0].parameters == {"alpha": 0, "dataset": "imdb"}
+
+
+def test_namesakes_cannot_overwrite_each_other(write_notebook):
+    with pytest.raises(FclkitError, match="Rename one"):
+        plan([write_notebook("a/n.ipynb", "x = 1"), write_notebook("b/n.ipynb", "x = 2")])

@@ -1,0 +1,78 @@
+"""What nbval cannot see. It compares nothing in a cell that was never run, for one."""
+
+import ast
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from fclkit.reporting import notebooks, page, records
+from fclkit.reporting.sweep import plan
+
+
+@pytest.fixture(params=notebooks.workbook())
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def notebook(name):
+    return nbformat.reads(notebooks.find(name).text, as_version=4)
+
+
+@pytest.fixture
+def code(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def test_it_is_committed_fully_executed(notebook, code):
+    nbformat.validate(notebook)
+    assert notebook.metadata.kernelspec.name == "python3"
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    for cell in code:
+        assert not {"nbval-skip", "injected-parameters"} & set(cell.metadata.get("tags", []))
+        for output in cell.outputs:
+            assert output.output_type != "error"
+            assert output.get("name") != "stderr"
+
+
+def test_its_parameters_are_literals_that_papermill_can_read(name, code):
+    (cell,) = [cell for cell in code if "parameters" in cell.metadata.get("tags", [])]
+    defaults = notebooks.find(name).defaults
+    lines = [line for line in cell.source.splitlines() if line and not line.startswith("#")]
+    assert [line.split(" = ")[0] for line in lines] == list(defaults)
+    assert all(line.count("=") == 1 for line in lines)
+    assert ... not in defaults.values()
+    assert defaults["output_dir"] is None
+    assert plan([name])[0].notebook.follows_rules
+
+
+def test_each_parameter_is_checked_at_once_and_then_used(name, code):
+    at = ["parameters" in cell.metadata.get("tags", []) for cell in code].index(True)
+    defaults = notebooks.find(name).defaults
+    (call,) = [
+        node
+        for node in ast.walk(ast.parse(code[at + 1].source))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "workbook.parameters"
+    ]
+    assert {word.arg: ast.unparse(word.value) for word in call.keywords} == {k: k for k in defaults}
+    rest = "\n".join(cell.source for cell in code[at + 1 :])
+    assert set(defaults) - set(re.findall(r"\bp\.(\w+)", rest)) <= {"output_dir"}
+    assert re.search(rf'workbook\.save\("{name}", p\b', rest)
+
+
+def test_it_names_no_path_of_the_machine_that_ran_it(name):
+    text = re.sub(r'"image/png": "[^"]*"', "", notebooks.find(name).text)
+    top = re.escape(Path(__file__).resolve().parts[1])
+    assert not re.findall(
+        rf"(?<![\w.])/(?:{top}|home|Users|root|tmp|var)/.*|\b[A-Z]:\\\\\w.*", text
+    )
+    assert "site-packages" not in text
+
+
+def test_all_its_equations_become_mathml(name, notebook):
+    html = page.render(notebook, records.new(name, {}), {})
+    assert 'class="latex"' not in html
+    for equation in re.findall(r"<math.*?</math>", html, flags=re.DOTALL):
+        assert not re.findall(r"\\[a-zA-Z]+|>&<", equation)
