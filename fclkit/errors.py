@@ -15,6 +15,7 @@ class FclkitError(ValueError):
 def unknown(what: str, name: object, choices: Iterable[str]) -> FclkitError:
     """The error for a name that is not among `choices`, with the nearest as a suggestion."""
     choices = list(choices)
-    nearest = get_close_matches(str(name).lower(), choices, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     return FclkitError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
