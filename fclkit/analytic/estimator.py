@@ -151,7 +151,7 @@ class AFCL(LinearClassifier):
         model = cls(saved.gamma, device)
         model.statistics_ = saved.statistics.to(devices.for_float64(device))
         model.classes_, model.n_features_in_ = saved.statistics.labels, len(saved.statistics.gram)
-        model.provenance_ = {"features": saved.features, "ledger": saved.ledger}
+        model.provenance_ = {key: getattr(saved, key) for key in ("features", "backbone", "ledger")}
         model._solution = None
         if saved.columns is not None:
             model.feature_names_in_ = np.array(saved.columns, dtype=object)

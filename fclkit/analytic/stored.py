@@ -32,6 +32,7 @@ class Contents:
     statistics: Statistics
     columns: list[str] | None = None  # the features' names, if they have any
     features: dict[str, str] | None = None  # backbone and preprocessing, if they are known
+    backbone: str | None = None  # its name, which may differ where `features` are the same
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,6 +188,7 @@ def _header_flaw(header: dict, kind: type[Contents], classes: int, width: int) -
             lambda made: made is None or (type(made) is dict and _all([*made.values()], str)),
             "an object of texts",
         ),
+        "backbone": (_is_name, "text"),
         "site": (_is_name, "text"),
         "batch": (_is_name, "text"),
         "gamma": (

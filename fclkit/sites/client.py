@@ -1,8 +1,7 @@
 """A site's rows into its upload, without ever holding them all."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from fclkit import devices, rules
 from fclkit.analytic import stored
 from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
 from fclkit.analytic.stored import Upload
-from fclkit.data.source import open_source
+from fclkit.data.source import Source, open_source
 from fclkit.errors import FclkitError
 from fclkit.files import locked
 from fclkit.progress import note
@@ -34,12 +33,13 @@ def write_upload(
         raise FclkitError(f"{out} exists and is not an upload, so it stays. Give another --out.")
     where = devices.for_float64(device)
     source = open_source(data, backbone=backbone, label=label, device=device, labelled=True)
+    for remark in source.notes:
+        note(remark)
     columns = None if source.columns is None else list(source.columns)
-    statistics = summarise(source.batches(), columns, where)
-    if statistics is None:
-        raise FclkitError(f"{data} has no rows, so there is nothing to upload.")
+    statistics = _summed(source, columns, where)
+    upload = Upload(statistics, columns, source.description, source.backbone, site, batch)
     with locked(out):
-        stored.write(out, Upload(statistics, columns, dict(source.description), site, batch))
+        stored.write(out, upload)
     note(f"Wrote {out}: {matching.described(statistics)}.")
     if exposed := statistics.labels[statistics.counts.numpy() < FEW_ROWS].tolist():
         note(
@@ -49,31 +49,30 @@ def write_upload(
         )
 
 
-def summarise(
-    batches: Iterable[Any], columns: list[str] | None, device: torch.device
-) -> Statistics | None:
+def _summed(source: Source, columns: list[str] | None, device: torch.device) -> Statistics:
     # Rounding depends on a column's place and on where blocks end. With both fixed, the same
     # rows give the same bits however their file was laid out, and the server knows them again.
     by_name = columns and sorted(columns)
     order = matching.positions(columns, by_name) if columns and by_name else None
     total = None
-    for x, y in _blocks(batches):
+    for x, y in _blocks(source):
         x = x if order is None else x.take(order, axis=1)
         own = Statistics.of(torch.from_numpy(x).to(device), y)
         total = own if total is None else total + own
         rules.check_size(x.shape[1], len(total.labels))
-    if total is None:
-        return None
+    assert total  # the reader refuses data without rows
     total = matching.reordered(total.to(torch.device("cpu")), by_name, columns)
     return matching.with_plain_labels(total)
 
 
-def _blocks(batches: Iterable[Any]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _blocks(source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The same rows, in blocks of one size and with labels as text."""
     xs, ys, room = [], [], ROWS_AT_ONCE
-    for batch in batches:
-        rules.check_size(batch.x.shape[1])
-        x, y = batch.x, batch.y
+    # Sites may number their classes differently, so names go first.
+    names = None if source.class_names is None else np.array(source.class_names)
+    for batch in source.batches():
+        x, y = batch.x, np.asarray(batch.y)
+        y = names[y] if names is not None and y.dtype.kind == "i" else y
         while len(x):
             xs.append(x[:room])
             ys.append(matching.label_texts(y[:room]))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,10 +10,10 @@ import torch
 
 from fclkit.analytic.statistics import Statistics
 from fclkit.analytic.stored import MAX_LABEL, Contents, Upload
+from fclkit.data.loading import INTEGER
+from fclkit.data.names import tidy
 from fclkit.errors import FclkitError
 from fclkit.progress import note
-
-PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as `str` writes one: not 007, +7 or 7.0
 
 
 def label_texts(labels: np.ndarray) -> np.ndarray:
@@ -35,7 +34,7 @@ def with_text_labels(statistics: Statistics) -> Statistics:
 def with_plain_labels(statistics: Statistics) -> Statistics:
     """Integer labels if that changes no label's text, and otherwise text."""
     texts = label_texts(statistics.labels).tolist()
-    if all(PLAIN_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 for text in texts):
+    if all(map(INTEGER.fullmatch, texts)):
         return _relabelled(statistics, np.array([int(text) for text in texts], dtype=np.int64))
     return with_text_labels(statistics)
 
@@ -61,8 +60,9 @@ def added(first: Statistics, second: Statistics) -> Statistics:
 
 
 def positions(have: Sequence[str], want: Sequence[str]) -> list[int]:
-    place = {name: at for at, name in enumerate(have)}
-    return [place[name] for name in want]
+    # A model from Python has its names as pandas read them, stray spaces included.
+    place = {tidy(name): at for at, name in enumerate(have)}
+    return [place[tidy(name)] for name in want]
 
 
 def reordered(statistics: Statistics, have: list[str] | None, want: list[str] | None) -> Statistics:
@@ -105,14 +105,16 @@ def require_same_columns(
     name: str, columns: Sequence[str] | None, width: int, other_name: str, other: Contents
 ) -> None:
     if columns is not None and other.columns is not None:
-        sides = {name: set(columns) - {*other.columns}, other_name: {*other.columns} - set(columns)}
-        if any(sides.values()):
-            only = "; ".join(
-                f"only {side} has {listed(sorted(own))}" for side, own in sides.items() if own
-            )
+        own, others = set(map(tidy, columns)), set(map(tidy, other.columns))
+        sides = [(name, sorted(own - others)), (other_name, sorted(others - own))]
+        if only := [f"only {side} has {listed(names)}" for side, names in sides if names]:
             raise FclkitError(
-                f"The columns of {name} and {other_name} differ: {only}. "
+                f"The columns of {name} and {other_name} differ: {'; '.join(only)}. "
                 "Rename, add or remove columns so that both have the same, in any order."
+            )
+        if max(width, len(other.columns)) > len(own):
+            raise FclkitError(
+                f"In {name} or {other_name}, two column names differ only by spaces. Rename one."
             )
     elif width != len(other.statistics.gram):
         raise FclkitError(

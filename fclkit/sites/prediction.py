@@ -1,23 +1,27 @@
-"""A model's predictions as CSV, batch by batch."""
+"""A model's predictions, as CSV on standard output."""
 
-import csv
 import errno
-import io
 import os
+import re
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import torch
 
 from fclkit import devices
 from fclkit.analytic import heads, stored
-from fclkit.analytic.statistics import ROWS_AT_ONCE
+from fclkit.data.names import tidy
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
 from fclkit.escaping import spreadsheet_text
 from fclkit.progress import note
 from fclkit.sites import matching
+
+ROWS_AT_ONCE = 1024  # bounds the scores, which are rows × classes
 
 
 def print_predictions(
@@ -27,50 +31,72 @@ def print_predictions(
     backbone: str | None = None,
     device: str = "auto",
 ) -> None:
+    # A fault in the data may show only after its last row, so nothing is printed before then.
+    with tempfile.TemporaryFile() as spool:
+        for lines in _csv(path, data, label, backbone, device):
+            spool.write(lines.encode("utf-8", "backslashreplace"))
+        spool.seek(0)
+        _print(spool)
+
+
+def _csv(
+    path: Path, data: str, label: str | None, backbone: str | None, device: str
+) -> Iterator[str]:
     model = stored.read(path, stored.Model)
     if not model.statistics.counts.any():
         raise FclkitError(f"{path} has learned from no rows yet. Add an upload, then predict.")
     weights = heads.ridge(model.statistics.to(devices.for_float64(device)), model.gamma)
-    classes = matching.label_texts(model.statistics.labels)
+    classes = [_cell(text) for text in matching.label_texts(model.statistics.labels).tolist()]
     source = open_source(
         data,
-        backbone=backbone or (model.features or {}).get("backbone", "auto"),
+        backbone=backbone or _backbone(path, model),
         label=label,
         device=device,
         labelled=False,
-        columns=model.columns,
+        columns=model.columns and [tidy(name) for name in model.columns],
     )
     matching.require_same_features(data, source.description, str(path), model)
-    scored = right = 0
+    for remark in source.notes:
+        note(remark)
     for at, batch in enumerate(source.batches()):
         if at == 0:
             matching.require_same_columns(data, source.columns, batch.x.shape[1], str(path), model)
+            yield "prediction\n" if batch.files is None else "file,prediction\n"
         x = torch.tensor(batch.x, dtype=torch.float64, device=weights.device)
         best = torch.cat([(rows @ weights.T).argmax(dim=1) for rows in x.split(ROWS_AT_ONCE)])
-        predicted = classes[best.cpu().numpy()]
-        table = {} if batch.files is None else {"file": batch.files}
-        table["prediction"] = predicted.tolist()
-        rows = [list(table)] * (at == 0) + list(zip(*table.values(), strict=True))
-        if not _print_rows(rows):
-            return
-        if batch.y is not None:
-            scored += len(predicted)
-            right += int((predicted == matching.label_texts(batch.y)).sum())
-    if scored:
-        note(f"Accuracy against the data's labels: {right / scored:.2%} ({right:,} of {scored:,}).")
+        cells = [classes[code] for code in best.tolist()]
+        if batch.files is not None:
+            cells = [f"{_cell(file)},{cell}" for file, cell in zip(batch.files, cells, strict=True)]
+        yield "".join(f"{cell}\n" for cell in cells)
 
 
-def _print_rows(rows: Iterable[Sequence[str]]) -> bool:
-    """Write UTF-8, whatever the console's code page. False if the reader has gone away."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(spreadsheet_text, row) for row in rows)
+def _backbone(path: Path, model: stored.Model) -> str:
+    if model.backbone in (None, "none"):
+        return "auto"
+    if set(model.backbone or "") & set(":/\\"):  # a file from elsewhere chooses no path to open
+        raise FclkitError(
+            f"{path} was made with the backbone {model.backbone!r}, whose weights are not timm's "
+            "own. Say where they are with --backbone, as the sites did."
+        )
+    return str(model.backbone)
+
+
+def _cell(text: str) -> str:
+    # The csv module would leave bare what some spreadsheets split at: ; and tab and \r.
+    text = spreadsheet_text(text)
+    return text if re.fullmatch(r'[^",;\t\r\n]+', text) else '"' + text.replace('"', '""') + '"'
+
+
+def _print(spool: IO[bytes]) -> None:
+    """As bytes, so that it is UTF-8 whatever the console's code page."""
     try:
-        sys.stdout.buffer.write(text.getvalue().encode("utf-8", "backslashreplace"))
+        shutil.copyfileobj(spool, sys.stdout.buffer)
         sys.stdout.buffer.flush()
     except OSError as error:
         # Python flushes once more as it exits, which would fail in the same way.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if error.errno in (errno.EPIPE, errno.EINVAL):  # Windows reports the second
-            return False
-        raise FclkitError(f"Could not write the predictions: {error.strerror}.") from None
-    return True
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # a closed pipe, on POSIX and Windows
+            raise FclkitError(
+                f"Could not write the predictions: {error.strerror}. Send them elsewhere."
+            ) from None

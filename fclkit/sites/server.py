@@ -95,7 +95,7 @@ def _merged(model: Model | None, out: Path, paths: Sequence[Path]) -> tuple[Mode
 
 def _with_upload(model: Model | None, path: Path, upload: Upload) -> Model:
     if model is None:
-        return Model(upload.statistics, upload.columns, upload.features)
+        return Model(upload.statistics, upload.columns, upload.features, upload.backbone)
     own = matching.reordered(upload.statistics, upload.columns, model.columns)
     try:
         total = matching.added(model.statistics, own)
@@ -104,22 +104,16 @@ def _with_upload(model: Model | None, path: Path, upload: Upload) -> Model:
         raise FclkitError(f"With {path}: {error}") from None
     if int(total.counts.sum()) > MAX_ROWS:
         raise FclkitError(f"With {path}, the model would pass the limit of {MAX_ROWS:,} rows.")
-    if model.features is None and upload.features is not None:
-        note(
-            f"The model does not say how its features were made. They are taken to be as in {path}."
-        )
-    return replace(
-        model,
-        statistics=total,
-        columns=model.columns or upload.columns,
-        features=upload.features if model.features is None else model.features,
-    )
+    if model.features is None:  # it comes from Python
+        note(f"The model names no backbone, so its features are taken to be made as {path}'s are.")
+        model = replace(model, features=upload.features, backbone=upload.backbone)
+    return replace(model, statistics=total, columns=model.columns or upload.columns)
 
 
 def _warn(model: Model) -> None:
     spellings = defaultdict(list)
     for label in matching.label_texts(model.statistics.labels).tolist():
-        spellings[re.sub(r"^0+(?=\d)|(?<=\d)\.0+$", "", label.casefold())].append(label)
+        spellings[re.sub(r"^0+(?=\d)|(?<=\d)\.0+$", "", label.strip().casefold())].append(label)
     if alike := [labels for labels in spellings.values() if len(labels) > 1]:
         note(
             f"Warning: these labels look alike, but are separate classes: {matching.listed(alike)}."

@@ -1,0 +1,96 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fclkit import rules
+from fclkit.analytic import stored
+from fclkit.sites import matching
+
+
+def read(name):
+    return stored.read(name, stored.Upload)
+
+
+def test_an_upload_holds_the_sums_of_every_row(cli, table):
+    rows = table(["b", "a", "c"], each=3000)  # more than two blocks
+    cli.upload("site", rows.rename(columns={"label": "kind"}), "--label kind --site s --batch 1")
+    upload, x = read("site.up"), rows.drop(columns="label")
+    assert (upload.columns, upload.site, upload.batch) == (["c", "a", "b"], "s", "1")
+    np.testing.assert_allclose(upload.statistics.gram, x.T @ x, atol=1e-9)
+    np.testing.assert_allclose(upload.statistics.sums, rows.groupby("label").sum(), atol=1e-9)
+    assert upload.statistics.counts.tolist() == [3000] * 3
+
+
+def test_the_same_rows_are_one_upload_however_they_were_saved(cli, table):
+    rows = table([10, 9], each=2500, columns=[f"f{at}" for at in range(9)])
+    cli.upload("plain", rows)
+    rows.iloc[:, ::-1].to_csv("other.csv", sep=";", decimal=",", encoding="utf-16")
+    cli.ok("client other.csv --out other.up")
+    rows.astype({"label": str}).to_parquet("third.parquet")
+    cli.ok("client third.parquet --out third.up")
+    assert len({matching.identity(read(f"{name}.up")) for name in ("plain", "other", "third")}) == 1
+
+
+def test_an_npz_gives_both_parts_and_its_class_names(cli):
+    np.savez(
+        "a.npz", train_x=np.eye(2), train_y=[0, 1], test_x=[[1, 1]], test_y=[0], classes=["z", "y"]
+    )
+    cli.ok("client a.npz --out a.up")
+    statistics = read("a.up").statistics
+    assert (statistics.labels.tolist(), statistics.counts.tolist()) == (["y", "z"], [1, 2])
+
+
+def test_a_class_with_few_rows_gets_a_warning(cli, table):
+    assert "Warning" not in cli.upload("a", table(["cat", "dog"], each=5)).stderr
+    warning = cli.upload("b", table(["cat", "dog"], each=5)[:-1]).stderr.partition("Warning")[2]
+    assert "'dog'" in warning
+    assert "'cat'" not in warning
+
+
+def test_out_replaces_an_upload_and_nothing_else(cli, table):
+    cli.upload("a", table([0, 1]))
+    cli.ok("server a.up --out model")
+    for out in ("a.csv", "model", "."):
+        cli.refused(f"client a.csv --out {out}", "not an upload")
+    cli.upload("a", table([0, 1, 2]))
+    assert read("a.up").statistics.labels.tolist() == [0, 1, 2]
+    Path("empty").touch()
+    cli.ok("client a.csv --out empty")
+
+
+def test_bad_data_leaves_the_old_upload(cli, table, monkeypatch):
+    rows = table([0, 1, 2])
+    cli.upload("a", rows)
+    for value, words in ((np.nan, "row 25"), (1e200, "overflow")):
+        rows.loc[23, "a"] = value
+        rows.to_csv("bad.csv", index=False)
+        cli.refused("client bad.csv --out a.up", words)
+    monkeypatch.setattr(rules, "MAX_CLASSES", 2)
+    cli.refused("client a.csv --out a.up", "3 classes are past the limit")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("client missing.csv --out a", "no file"),
+        ("client digits --out a --batch 1", "give --site"),
+        (f"client digits --out a --site {'x' * 201}", "200 characters"),
+        ("client digits --out a --device gpu", "Unknown device"),
+        ("server --out model", "at least one upload"),
+        ("server --out model --gamma 1", "at least one upload"),
+        ("server *.up --out model", "Found no upload"),
+        ("server a --out model --gamma nan", "--gamma must be"),
+        ("predict model digits", "no file"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_wrong_arguments_are_refused(cli, line, words):
+    cli.refused(line, words)
+
+
+def test_the_commands_import_without_torch():
+    code = "import sys, fclkit.sites.commands; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

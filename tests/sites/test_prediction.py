@@ -1,0 +1,165 @@
+import csv
+import io
+import itertools
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from PIL import Image
+
+from fclkit import AFCL
+from fclkit.data import backbones
+from fclkit.sites.prediction import print_predictions
+
+
+def rows_of(result):
+    return list(csv.reader(io.StringIO(result.stdout_bytes.decode("utf-8"), newline="")))
+
+
+def save_images(folder, size=4):
+    for label, colour in {"red": (200, 0, 0), "=blue": (0, 0, 200)}.items():
+        Path(folder, label).mkdir(parents=True)
+        Image.new("RGB", (size, size), colour).save(Path(folder, label, "a,1.png"))
+
+
+def test_predictions_are_the_estimators_whatever_else_the_table_has(cli, table):
+    cli.upload("a", table([30, 10, 20]))
+    cli.ok("server a.up --gamma 7 --out model")
+    new = table([0], seed=1, each=1500)
+    expected = AFCL.load("model").predict(new.drop(columns="label")).tolist()
+    assert set(expected) == {10, 20, 30}
+    for variant in (new, new[["a", "b", "c"]], new.assign(label="", remark="text").iloc[:, ::-1]):
+        variant.to_csv("new.csv", index=False)
+        assert cli.ok("predict model new.csv").stdout.split() == ["prediction", *map(str, expected)]
+
+
+def test_labels_stay_text_in_a_spreadsheet(cli):
+    formulas = ["=1+1", "+a", "-a", "@a"]
+    others = ["-1", "+2.5", "007", "NA", "猫", 'a,"b"', "a\rb", "a\nb", "a;=1", ""]
+    x = np.eye(len(formulas + others))
+    AFCL().fit(x, formulas + others).save("model")
+    np.savez("new.npz", train_x=x)
+    printed = [cell for (cell,) in rows_of(cli.ok("predict model new.npz"))]
+    assert printed == ["prediction", *(f"'{label}" for label in formulas), *others]
+
+
+def test_a_model_from_python_reads_a_table(cli):
+    x = pd.DataFrame(np.eye(2), columns=["a ", " b"])
+    x.assign(kind=["p", "q"]).to_csv("new.csv", index=False)
+    for features, options in ((x, ""), (x.to_numpy(), "--label kind")):
+        AFCL().fit(features, [1.0, 2.0]).save("model")
+        assert cli.ok(f"predict model new.csv {options}").stdout == "prediction\n1\n2\n"
+
+
+def test_data_that_does_not_fit_prints_nothing(cli, table):
+    rows = table([0, 1], each=50_000, columns="abc").round(1)
+    cli.upload("a", rows[::100])
+    cli.ok("server a.up --out model")
+    rows[:5].rename(columns={"b": "z"}).to_csv("renamed.csv", index=False)
+    cli.refused("predict model renamed.csv", "lacks.*b.*It has.*z")
+    np.savez("wide.npz", train_x=np.eye(4))
+    cli.refused("predict model wide.npz", "4 features, but model has 3")
+    x = rows.drop(columns="label").to_numpy(copy=True)
+    x[-1, 0] = np.nan  # in a later batch than the first
+    np.savez("late.npz", train_x=x)
+    cli.refused("predict model late.npz", "99999")
+    cli.refused("predict a.up a.csv", "upload, not an fclkit model")
+    AFCL().partial_fit(np.empty((0, 3)), []).save("model")
+    cli.refused("predict model a.csv", "no rows yet")
+
+
+def test_images_are_named_and_read_with_the_models_backbone(cli):
+    save_images("photos")
+    cli.ok("client photos --backbone pixels --out a.up")
+    cli.ok("server a.up --out model")
+    assert rows_of(cli.ok("predict model photos")) == [
+        ["file", "prediction"],
+        ["'=blue/a,1.png", "'=blue"],
+        ["red/a,1.png", "red"],
+    ]
+    for target in ("photos/red", "photos/red/a,1.png"):
+        assert rows_of(cli.ok(f"predict model {target}"))[1:] == [["a,1.png", "red"]]
+
+
+def test_other_preprocessing_is_refused_with_both_sides_named(cli):
+    for name, size in (("small", 4), ("large", 5)):
+        save_images(name, size)
+        cli.ok(f"client {name} --backbone pixels --out {name}.up")
+    cli.ok("server small.up --out model")
+    cli.refused("server large.up --out model", "large.up has.*5x5.*model has.*4x4")
+    cli.refused("predict model large", "large has.*5x5.*model has.*4x4")
+
+
+def test_predict_opens_the_checkpoint_that_the_sites_used(cli, monkeypatch):
+    asked = []
+
+    def untrained(name):
+        asked.append(name)
+        torch.manual_seed(0)
+        return timm.create_model("test_resnet", num_classes=0)
+
+    monkeypatch.setattr(backbones, "_from_hub", untrained)
+    save_images("photos")
+    cli.ok("client photos --backbone resnet18.tv_in1k --out a.up")
+    cli.ok("server a.up --out model")
+    assert len(rows_of(cli.ok("predict model photos"))) == 3
+    assert asked == ["resnet18.tv_in1k"] * 2
+
+
+def test_own_weights_must_be_given_again_and_be_the_same(cli):
+    save_images("photos")
+    for name in "ab":
+        torch.save(timm.create_model("test_resnet").state_dict(), f"{name}.pt")
+        cli.ok(f"client photos --backbone test_resnet:{name}.pt --out {name}.up")
+    cli.refused("server a.up b.up --out model", "b.up has checkpoint.*a.up has checkpoint")
+    cli.ok("server a.up --out model")
+    cli.refused("predict model photos", "a.pt.*--backbone")
+    cli.refused("predict model photos --backbone test_resnet:b.pt", "features differ")
+    Path("a.pt").rename("moved.pt")
+    assert len(rows_of(cli.ok("predict model photos --backbone test_resnet:moved.pt"))) == 3
+
+
+def test_a_closed_pipe_ends_quietly(cli, table, monkeypatch):
+    cli.upload("a", table([0, 1]))
+    cli.ok("server a.up --out model")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w", encoding="ascii") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        print_predictions(Path("model"), "a.csv")
+        assert pipe.write("what Python still flushes as it exits")
+
+
+def test_three_sites_predict_as_one_in_any_order(cli, real_data):
+    homes = {"apple": "a", "bear": "b", "bicycle": "c", "castle": "a", "train": "b", "whale": "c"}
+    with zipfile.ZipFile(real_data("cifar100-sample.zip")) as archive:
+        for name in archive.namelist():
+            part, label, file = [*name.split("/"), "", ""][:3]
+            if file and label in homes:
+                with archive.open(name) as stream, Image.open(stream) as image:
+                    for folder in ["test"] if part == "test" else ["all", homes[label]]:
+                        Path(folder, label).mkdir(parents=True, exist_ok=True)
+                        image.resize((12, 12)).save(Path(folder, label, file))
+    for site in ("a", "b", "c", "all"):
+        cli.ok(f"client {site} --backbone pixels --out {site}.up")
+    cli.ok("server all.up --out pooled")
+    expected = rows_of(cli.ok("predict pooled test"))
+    assert sum(file.startswith(f"{label}/") for file, label in expected) > 2 * 24 / len(homes)
+    for order in map("".join, itertools.permutations("abc")):
+        cli.ok(f"server {'.up '.join(order)}.up --out {order}")
+        assert rows_of(cli.ok(f"predict {order} test")) == expected
+
+
+@pytest.mark.cuda
+def test_cuda_gives_the_cpus_predictions(cli):
+    for device in ("cpu", "cuda"):
+        cli.ok(f"client digits --device {device} --out {device}.up")
+        cli.ok(f"server {device}.up --out {device}")
+    on_cpu = cli.ok("predict cpu digits --device cpu").stdout
+    assert cli.ok("predict cuda digits --device cuda").stdout == on_cpu

@@ -1,0 +1,240 @@
+import itertools
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+
+from fclkit import AFCL, rules
+from fclkit.analytic import stored
+from fclkit.sites.server import update_model
+
+
+def read(name="model"):
+    return stored.read(name, stored.Model)
+
+
+def counts(name="model"):
+    statistics = read(name).statistics
+    return dict(zip(statistics.labels.tolist(), statistics.counts.tolist(), strict=True))
+
+
+def assert_is_ridge_on(tables, name="model", gamma=1.0):
+    model, pooled = AFCL.load(name), pd.concat(tables)
+    targets = pooled["label"].astype(str).to_numpy()[:, None] == model.classes_.astype(str)
+    assert targets.any(axis=1).all()
+    oracle = Ridge(gamma, fit_intercept=False).fit(pooled[model.feature_names_in_], 1.0 * targets)
+    np.testing.assert_allclose(model.coef_, oracle.coef_, atol=1e-12)
+
+
+def test_any_order_and_timing_give_ridge_on_the_pooled_rows(cli, table):
+    tables = {
+        "a": table([30, 9], 1),
+        "b": table(["cat", 9], 2, columns="abc"),
+        "c": table([10], 3, columns="bca"),
+    }
+    for name, rows in tables.items():
+        cli.upload(name, rows)
+    for first, second, third in itertools.permutations(tables):
+        out = first + second
+        cli.ok(f"server {first}.up --out {out}")
+        cli.ok(f"server {second}.up {third}.up --out {out}")
+        assert_is_ridge_on(tables.values(), out)
+        assert counts(out) == {"10": 8, "30": 8, "9": 16, "cat": 8}
+
+
+def test_7_and_its_text_are_one_class_and_007_is_another(cli, table):
+    np.savez("a.npz", train_x=np.eye(3), train_y=[7, 7, 10])
+    cli.ok("client a.npz --out a.up")
+    cli.upload("b", table(["7"]))
+    assert "by position" in cli.ok("server a.up b.up --out model").stderr
+    assert counts() == {7: 10, 10: 1}
+    cli.upload("c", table(["007"], 1))
+    assert "['007', '7']" in cli.ok("server c.up --out model").stderr
+    assert counts() == {"007": 8, "10": 1, "7": 10}
+
+
+def test_a_duplicate_is_counted_once(cli, table):
+    rows = table([0, 1])
+    cli.upload("a", rows)
+    cli.upload("b", rows.iloc[:, ::-1])
+    assert cli.ok("server a.up a.up b.up --out model").stderr.count("duplicate") == 2
+    before = Path("model").read_bytes()
+    assert "duplicate" in cli.ok("server b.up --out model").stderr
+    assert Path("model").read_bytes() == before
+    assert_is_ridge_on([rows])
+
+
+def test_the_same_numbers_under_other_labels_are_no_duplicate(cli, table):
+    cli.upload("a", table([0]))
+    cli.upload("b", table([1]))
+    cli.ok("server a.up b.up --out model")
+    assert counts() == {0: 8, 1: 8}
+
+
+@pytest.mark.parametrize("name", ["--site north --batch may", "--site north"])
+def test_a_grown_batch_is_refused(cli, table, name):
+    rows = table([0, 1])
+    cli.upload("first", rows[:10], name)
+    cli.upload("grown", rows, name)
+    cli.refused("server first.up grown.up --out model", "north.*count twice")
+    cli.ok("server first.up --out model")
+    cli.refused("server grown.up --out model", "16 rows.*north.*10 rows.*new --batch")
+    cli.upload("rest", rows[10:13], "--site north --batch june")
+    cli.upload("south", rows[13:], "--site south --batch may")
+    cli.ok("server first.up rest.up south.up --out model")
+    assert_is_ridge_on([rows])
+
+
+def test_a_duplicate_can_bring_the_name_of_its_batch(cli, table):
+    rows = table([0, 1])
+    cli.upload("plain", rows[:10])
+    cli.upload("named", rows[:10], "--site north")
+    cli.upload("grown", rows, "--site north")
+    cli.ok("server plain.up --out model")
+    cli.ok("server named.up --out model")
+    cli.refused("server grown.up --out model", "count twice")
+
+
+def test_one_refused_upload_keeps_all_of_them_out(cli, table, monkeypatch):
+    for seed, name in enumerate("abc"):
+        cli.upload(name, table([seed, 9], seed))
+    cli.upload("renamed", table([0], columns="abz"))
+    np.savez("wide.npz", train_x=np.eye(4), train_y=range(4))
+    cli.ok("client wide.npz --out wide.up")
+    Path("cut.up").write_bytes(Path("c.up").read_bytes()[:-1])
+    cli.refused("server a.up cut.up --out model", "cut.up.*cut short.*Nothing was added")
+    cli.ok("server a.up --out model")
+    shutil.copy("model", "other")
+    monkeypatch.setattr(rules, "MAX_CLASSES", 3)
+    for bad, words in {
+        "cut.up": "cut short",
+        "a.csv": "no safetensors file",
+        "other": "model, not an fclkit upload",
+        "renamed.up": "only renamed.up has 'z'; only model has 'c'",
+        "c.up": "c.up: 4 classes are past the limit",
+    }.items():
+        cli.refused(f"server b.up {bad} --gamma 5 --out model", words)
+    monkeypatch.setattr(rules, "MAX_CLASSES", 30)
+    cli.refused("server wide.up --out model", "wide.up has 4 features, but model has 3")
+
+
+def test_out_is_never_an_upload_or_a_foreign_file(cli, table):
+    cli.upload("a", table([0, 1]))
+    cli.ok("server a.up --out model")
+    Path("model").write_bytes(Path("model").read_bytes()[:-8])
+    Path("empty").touch()
+    for out in ("a.up", "a.csv", "model", "empty", "."):
+        cli.refused(f"server a.up --out {out}", "--out must be a model or a new file")
+
+
+def test_patterns_and_folders_are_expanded_and_pass_over_the_model(cli, table):
+    for seed, name in enumerate(("a[1]", "b")):
+        cli.upload(name, table([seed], seed))
+        cli.ok(f"client {name}.csv --out in[1]/{name}.safetensors")
+    Path("in[1]/._b.safetensors").write_bytes(b"what macOS leaves")
+    cli.ok("server a[1].up --out model.up")
+    cli.ok("server *.up --out model.up")
+    for _ in range(2):
+        cli.ok("server in[1] --out in[1]/model.safetensors")
+    assert counts("model.up") == counts("in[1]/model.safetensors") == {0: 8, 1: 8}
+
+
+def test_gamma_is_counted_once_kept_and_can_be_changed(cli, table):
+    tables = [table([0, 1], 0), table([1, 2], 1)]
+    cli.upload("a", tables[0])
+    cli.upload("b", tables[1])
+    cli.ok("server a.up --gamma 20 --out model")
+    cli.ok("server b.up --out model")
+    assert_is_ridge_on(tables, gamma=20)
+    cli.ok("server --gamma 0.5 --out model")
+    assert_is_ridge_on(tables, gamma=0.5)
+
+
+def test_a_singular_model_is_kept_but_gives_no_predictions(cli):
+    cli.upload("a", pd.DataFrame({"a": [1, 2], "b": [2, 4], "label": [0, 1]}))
+    assert "cannot predict yet" in cli.ok("server a.up --gamma 0 --out model").stderr
+    cli.refused("predict model a.csv", "singular at gamma=0")
+
+
+def test_python_and_the_server_take_turns_on_one_model(cli, table):
+    tables = [table([seed, 9], seed) for seed in range(4)]
+
+    def teach(model, rows):
+        model.partial_fit(rows.drop(columns="label"), rows["label"].astype(int)).save("model")
+
+    teach(AFCL(gamma=3), tables[0])
+    cli.upload("a", tables[1].iloc[:, ::-1])
+    cli.ok("server a.up --out model")
+    teach(AFCL.load("model"), tables[2])
+    cli.upload("b", tables[3])
+    assert "a.up is a duplicate" in cli.ok("server a.up b.up --out model").stderr
+    assert_is_ridge_on(tables, gamma=3)
+
+
+@pytest.mark.parametrize(
+    ("taught", "sent", "expected"),
+    [
+        (["7", "10"], 7, {"10": 1, "7": 9}),
+        ([7.0, 10.0], 7, {7: 9, 10: 1}),
+        ([True, False], True, {"False": 1, "True": 9}),
+        ([True, False], 1, {"1": 8, "False": 1, "True": 1}),
+    ],
+)
+def test_labels_from_python_meet_those_of_a_site(cli, table, taught, sent, expected):
+    AFCL().fit(pd.DataFrame(np.eye(2), columns=[" a", "b "]), taught).save("model")
+    cli.upload("a", table([sent], columns="ba"))
+    cli.ok("server a.up --out model")
+    assert counts() == expected
+
+
+def test_servers_at_once_lose_no_upload(cli, table, monkeypatch):
+    for seed in range(4):
+        cli.upload(str(seed), table([seed], seed))
+    write, all_read = stored.write, threading.Barrier(4)
+
+    def late_write(*arguments):
+        # Without the lock, all four would get here with the same old model.
+        with pytest.raises(threading.BrokenBarrierError):
+            all_read.wait(timeout=0.3)
+        write(*arguments)
+
+    monkeypatch.setattr(stored, "write", late_write)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda seed: update_model(Path("model"), [Path(f"{seed}.up")]), range(4)))
+    assert counts() == dict.fromkeys(range(4), 8)
+
+
+STALLED_SERVER = """
+import os, sys
+from fclkit.cli import main
+os.fsync = lambda _: (print("writing", flush=True), sys.stdin.read())
+main()
+"""
+
+
+def test_a_killed_server_leaves_the_model_whole_and_the_next_one_goes_on(cli, table):
+    for seed, name in enumerate("abc"):
+        cli.upload(name, table([seed], seed))
+    cli.ok("server a.up --out model")
+    before = Path("model").read_bytes()
+    command = [sys.executable, "-c", STALLED_SERVER, "server", "b.up", "--out", "model"]
+    with (
+        ThreadPoolExecutor(1) as pool,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server,
+    ):
+        assert server.stdout.readline().strip() == b"writing"
+        second = pool.submit(update_model, Path("model"), [Path("c.up")])
+        with pytest.raises(TimeoutError):
+            second.result(timeout=0.3)
+        assert Path("model").read_bytes() == before
+        server.kill()
+        second.result()
+    assert counts() == {0: 8, 2: 8}
+    assert not list(Path().glob(".*.part"))
