@@ -32,7 +32,8 @@ paper: $(READY)
 		'methods=[fedae,afcl,$(BASELINES)]' --out reports/paper
 	$(BIN)/fclkit run fedae dataset=mnist seed=42 'methods=[fedae,afcl]' --out reports/paper
 
-# Byte-compiling all of torch would take minutes; Python compiles what it imports.
+# Byte-compiling all of torch would take minutes. Python compiles what it imports, and must keep it.
+unexport PYTHONDONTWRITEBYTECODE
 $(READY): pyproject.toml
 	$(if $(wildcard $(BIN)/pip),,$(if $(filter True,$(NEW_ENOUGH)),$(PYTHON) -m venv .venv,$(error $(TOO_OLD))))
 	$(BIN)/python -m pip install --no-compile --editable '.[lab,dask,test,lint]'

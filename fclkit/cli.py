@@ -43,7 +43,7 @@ def run(
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NOTEBOOK]... [name=value]...",
+            metavar="NOTEBOOK | name=value",
             help="Our notebooks by name, or yours by path; with none, the whole workbook.",
         ),
     ] = None,

@@ -9,9 +9,13 @@ from fclkit import cli
 from fclkit.reporting import notebooks, pools
 
 # The shape of an experiment notebook, without the seconds that torch takes to import.
-PARAMETERS = (
-    'dataset = "digits"\nalpha = 0.1\nmethods = ["afcl"]\ndevice = "auto"\noutput_dir = None'
-)
+PARAMETERS = """
+dataset = "digits"
+alpha = 0.1
+methods = ["afcl"]
+device = "auto"
+output_dir = None
+"""
 EXPERIMENT = """
 import sys
 from pathlib import Path
@@ -22,7 +26,7 @@ p = workbook.parameters(dataset=dataset, alpha=alpha, methods=methods, output_di
 print("half" + "way", file=sys.stderr)
 workbook.finding(f"Twice alpha is {2 * p.alpha}.")
 record = records.new("experiment", vars(p))
-records.store(Path(output_dir), record | {"results": {m: {"label": m.upper()} for m in methods}})
+_ = records.store(Path(output_dir), record | {"results": {m: {"label": m.upper()} for m in methods}})
 """
 
 
@@ -75,7 +79,7 @@ def test_a_failed_run_stops_no_other_and_never_looks_finished(fclkit, write_note
     cell = """
 import os, sys
 from fclkit import FclkitError, workbook
-workbook.save("mine", workbook.parameters(how=how, output_dir=output_dir))
+workbook.save("copied", workbook.parameters(output_dir=output_dir))
 if not os.path.exists("mended"):
     if how == "refuses": raise FclkitError("Too few rows. Add some.")
     if how == "raises": 1 / 0

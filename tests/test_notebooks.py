@@ -3,6 +3,7 @@
 import ast
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import nbformat
 import pytest
@@ -76,3 +77,6 @@ def test_all_its_equations_become_mathml(name, notebook):
     assert 'class="latex"' not in html
     for equation in re.findall(r"<math.*?</math>", html, flags=re.DOTALL):
         assert not re.findall(r"\\[a-zA-Z]+|>&<", equation)
+        for tag, parts in {"msup": 2, "msub": 2, "mfrac": 2, "msubsup": 3}.items():
+            for element in ElementTree.fromstring(equation).iterfind(f".//{{*}}{tag}"):
+                assert len(element) == parts, equation

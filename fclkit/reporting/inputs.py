@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fclkit import catalog
+from fclkit.data.backbones import check_backbone
 from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
 from fclkit.reporting import records
@@ -27,12 +28,6 @@ def method_files(job: Job) -> dict[str, Path]:
     return {spec: method_file(spec) for spec in job.value("methods") or [] if ":" in spec}
 
 
-def data_files(job: Job) -> dict[str, Path]:
-    """The dataset and the backbone, where they are the user's files."""
-    values = {name: job.value(name) for name in ("dataset", "backbone")}
-    return {name: Path(value) for name, value in values.items() if records.is_path(name, value)}
-
-
 def check_devices(names: Iterable[str | None]) -> None:
     for name in set(names) - {None, "auto", "cpu"}:
         from fclkit.devices import resolve
@@ -42,9 +37,7 @@ def check_devices(names: Iterable[str | None]) -> None:
 
 def check(jobs: list[Job]) -> None:
     """Backbones and users' methods. Torch is imported only if there is one to check."""
-    for backbone in {job.value("backbone") for job in jobs} - {None, "auto", "pixels"}:
-        from fclkit.data.backbones import check_backbone
-
+    for backbone in {job.value("backbone") for job in jobs} - {None}:
         check_backbone(backbone)
     for job in jobs:
         for spec in method_files(job):
@@ -62,7 +55,7 @@ def check(jobs: list[Job]) -> None:
 
 def stamp(job: Job) -> str | None:
     """A digest of all that the run depends on, or None if that includes a file of the user's."""
-    if not job.notebook.ours or method_files(job) or data_files(job):
+    if not job.notebook.ours or method_files(job) or records.user_files(job.parameters):
         return None
     dataset = job.value("dataset")
     files = _dataset_digest(dataset) if dataset in NAMES and dataset != "digits" else None
@@ -83,14 +76,14 @@ def _versions() -> list[str]:
 
 @cache
 def _dataset_digest(name: str) -> str:
-    """The sizes and dates of all that is named like the dataset under the data root."""
-    from fclkit.data.named import data_root
+    """The sizes and dates of all that is named like the dataset under the data roots."""
+    from fclkit.data.downloads import roots
 
     def letters(text: str) -> str:
         return re.sub(r"[^a-z0-9]", "", text.lower())
 
     files = []
-    for top in sorted(data_root().glob("*")):
+    for top in (top for root in roots() for top in root.glob("*")):
         if letters(top.name).startswith(letters(name)):
             below = os.walk(top, followlinks=True)
             files += [top, *(Path(folder, file) for folder, _, names in below for file in names)]

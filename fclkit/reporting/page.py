@@ -25,6 +25,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+INLINE_AND_STOP = r'<math [^>]*"inline">(?:(?!</math>).)*</math>[.,;:)]+'
 CODE = HtmlFormatter(style="friendly", nobackground=True)
 
 
@@ -96,7 +97,9 @@ def markdown(source: str, attachments: dict[str, Any] | None = None) -> Markup:
         exclude_anchor_links=True,
         attachments=attachments,
     )
-    return Markup(MarkdownWithMath(renderer=renderer).render(source))
+    html = MarkdownWithMath(renderer=renderer).render(source)
+    # A line may break after an equation, which would strand its full stop.
+    return Markup(re.sub(INLINE_AND_STOP, r'<span class="unbroken">\g<0></span>', html))
 
 
 class _Renderer(IPythonRenderer):
@@ -117,8 +120,11 @@ class _Renderer(IPythonRenderer):
 
 
 def _mathml(latex: str, display: str) -> str:
+    # latex2mathml leaves the ampersands of `aligned` in the text, and can raise a matrix to a
+    # power only inside braces.
+    mended = latex.replace("{aligned}", "{align*}")
+    mended = re.sub(r"\\begin\{(\w*matrix)\}.*?\\end\{\1\}", r"{\g<0>}", mended, flags=re.DOTALL)
     try:
-        # latex2mathml leaves the ampersands of `aligned` in the text.
-        return convert(latex.replace("{aligned}", "{align*}"), display=display)
+        return convert(mended, display=display)
     except Exception:  # it raises many kinds, with no common base
         return f'<code class="latex">{escape(latex)}</code>'

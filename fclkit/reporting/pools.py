@@ -13,11 +13,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
 
 from fclkit.errors import FclkitError
 from fclkit.progress import note
-from fclkit.reporting import inputs
+from fclkit.reporting import inputs, records
 from fclkit.reporting.kernel import Outcome, execute
 from fclkit.reporting.sweep import Job
 
@@ -44,6 +43,7 @@ def local(jobs: list[Job], size: int) -> Iterator[Start]:
             environment.pop("CUDA_VISIBLE_DEVICES", None)
         as_it_comes = partial(print, end="", file=sys.stderr, flush=True)
         try:
+            note(f"{tag} Running {job}")
             tell = as_it_comes if size == 1 else partial(_tagged, note, tag)
             return execute(job, environment, stop.is_set, tell)
         finally:
@@ -121,7 +121,8 @@ def cluster(jobs: list[Job], address: str) -> Iterator[Start]:
 
 def _anchored(job: Job) -> Job:
     """A worker's working directory is not the caller's."""
-    paths = {name: str(path.absolute()) for name, path in inputs.data_files(job).items()}
+    files = records.user_files(job.parameters)
+    paths = {name: f"{prefix}{path}" for name, (prefix, path) in files.items()}
     return replace(job, given=job.given | paths)
 
 
@@ -129,7 +130,7 @@ def _on_worker(job: Job, sources: dict[str, bytes], stop: str, tag: str) -> Outc
     import distributed
 
     with tempfile.TemporaryDirectory(prefix="fclkit-") as folder:
-        moved: dict[str, Any] = {}
+        moved: dict[str, str] = {}
         for number, (spec, source) in enumerate(sources.items()):
             path = Path(folder, str(number), inputs.method_file(spec).name)
             path.parent.mkdir()
@@ -139,5 +140,6 @@ def _on_worker(job: Job, sources: dict[str, bytes], stop: str, tag: str) -> Outc
             methods = [moved.get(spec, spec) for spec in job.parameters["methods"]]
             job = replace(job, given=job.given | {"methods": methods})
         tell = partial(_tagged, partial(distributed.print, file=sys.stderr), tag)
+        tell(f"Running {job}")
         outcome = execute(job, {}, distributed.Event(stop).is_set, tell)
     return replace(outcome, code=inputs.code_digest())

@@ -44,8 +44,8 @@ def digest(value: Any) -> str:
 def new(notebook: str, parameters: Mapping[str, Any]) -> Record:
     """The record of a run, as yet without results."""
     data = None
-    if is_path("dataset", parameters.get("dataset")):  # two files may have one name
-        data = {"fingerprint": digest(os.path.realpath(parameters["dataset"]))}
+    if found := user_files(parameters).get("dataset"):  # two files may have one name
+        data = {"fingerprint": digest(os.path.realpath(found[1]))}
     stored = without_paths(parameters)
     return {
         "format": FORMAT,
@@ -56,23 +56,27 @@ def new(notebook: str, parameters: Mapping[str, Any]) -> Record:
     }
 
 
-def is_path(name: str, value: Any) -> bool:
-    """Whether the parameter's value is a file or folder of the user's."""
-    if name not in ("dataset", "backbone") or not isinstance(value, str):
-        return False
-    return value not in (*NAMES, "auto", "pixels") and os.path.exists(value)  # noqa: PTH110
+def user_files(parameters: Mapping[str, Any]) -> dict[str, tuple[str, Path]]:
+    """The dataset and backbone, if they are files: what precedes the path, and the path in full."""
+    found = {}
+    for name in ("dataset", "backbone"):
+        value = parameters.get(name)
+        if isinstance(value, str) and value not in (*NAMES, "auto", "pixels", "resnet18"):
+            model = re.match(r"[\w.]{2,}:", value) if name == "backbone" else None  # NAME:PATH
+            prefix = model[0] if model else ""
+            path = os.path.abspath(Path(value.removeprefix(prefix)).expanduser())  # noqa: PTH100
+            if os.path.exists(path):  # noqa: PTH110
+                found[name] = prefix, Path(path)
+    return found
 
 
 def without_paths(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters as they are stored: plain JSON, with each file known by its name alone."""
-    stored = {
-        name: Path(os.path.abspath(value)).name if is_path(name, value) else value  # noqa: PTH100
-        for name, value in parameters.items()
-        if name != "output_dir"
-    }
+    stored = {name: value for name, value in parameters.items() if name != "output_dir"}
+    stored |= {name: prefix + path.name for name, (prefix, path) in user_files(stored).items()}
     if isinstance(stored.get("methods"), list):
         stored["methods"] = [_method_name(method) for method in stored["methods"]]
-    return json.loads(json.dumps(stored, default=_plain))
+    return json.loads(json.dumps(stored, default=_plain, skipkeys=True))
 
 
 def _method_name(method: Any) -> str:
@@ -97,12 +101,12 @@ def flat(parameters: Mapping[str, Any]) -> dict[str, str]:
     return words
 
 
-def folder_name(parameters: Mapping[str, Any]) -> str:
-    """Short, readable and valid on Windows. Runs share it only if they differ in methods alone."""
+def folder_name(parameters: Mapping[str, Any], joinable: bool = True) -> str:
+    """Short, readable and valid on Windows. If `joinable`, it leaves out the methods."""
     shown = {
         name: parameters.get(name)
         for name in (*LEADING, *sorted(parameters))
-        if name != "methods" and parameters.get(name) != USUAL.get(name)
+        if not (joinable and name == "methods") and parameters.get(name) != USUAL.get(name)
     }
     words = [word if name == "dataset" else f"{name}={word}" for name, word in flat(shown).items()]
     return safe_name("_".join(words) or "default")
@@ -140,7 +144,7 @@ def read(path: Path) -> Record:
 def write(path: Path, record: Record) -> None:
     with atomic(path) as scratch:
         text = json.dumps(record, indent=1, ensure_ascii=False, default=_plain)
-        scratch.write_text(text + "\n", encoding="utf-8", newline="\n")
+        scratch.write_text(text + "\n", encoding="utf-8", errors="replace", newline="\n")
 
 
 @contextmanager
@@ -150,7 +154,7 @@ def joining(root: Path, record: Record) -> Iterator[tuple[Path, Record]]:
     Other data under the same name gets a folder of its own.
     """
     home = root / safe_name(record["notebook"])
-    name = folder_name(record["parameters"])
+    name = folder_name(record["parameters"], joinable=bool(record["results"]))
     with locked(home / "runs"):
         folder = home / name
         if _holds_other_data(folder, record):

@@ -34,7 +34,7 @@ def run_all(
         scratch.touch()
     (root / ".writable").unlink(missing_ok=True)
 
-    failed = 0
+    failures: list[Path] = []
     jobs = [job for job, _ in left]
     with pools.cluster(jobs, scheduler) if scheduler else pools.local(jobs, size) as start:
         tags = [f"[{number}/{len(left)}]" for number in range(1, len(left) + 1)]
@@ -47,17 +47,20 @@ def run_all(
             if outcome.code not in ("", inputs.code_digest()):
                 note(f"{tag} ran on a worker whose fclkit differs from this one.")
                 stamp = None
-            try:
-                if outcome.error is None:
+            failure = _failure_folder(job, root)
+            if outcome.error is None:
+                try:
                     note(f"{tag} Done: {_store(job, outcome, stamp, root)}")
-                    continue
-            except FclkitError as error:
-                outcome.error = str(error)
-            failed += 1
-            note(f"{tag} FAILED: {job}\n{outcome.error}")
-            with suppress(FclkitError):  # a full disk must not hide the cause
-                _store_failure(job, outcome, root)
-    return failed
+                except FclkitError as error:
+                    outcome.error = str(error)
+            if outcome.error is not None:
+                failures.append(failure)
+                with suppress(FclkitError):  # a full disk must not hide the cause
+                    _store_failure(job, outcome, failure)
+                note(f"{tag} FAILED: {job} (see {failure})\n{outcome.error}")
+            elif failure not in failures:  # else other methods of this run have just failed
+                shutil.rmtree(failure, ignore_errors=True)
+    return len(failures)
 
 
 def _finished(root: Path) -> set[str | None]:
@@ -78,13 +81,17 @@ def _outcome(future: Future[Outcome]) -> Outcome:
 
 def _store(job: Job, outcome: Outcome, stamp: str | None, root: Path) -> Path:
     """Write the report, and last of all result.json, which marks the run as finished."""
+    blank = records.new(job.notebook.name, job.parameters)
     saved, others = [], {}
     for name, content in sorted(outcome.files.items()):
         if PurePosixPath(name).match(f"*/*/{records.RESULT}"):
-            saved.append(json.loads(content) | {"notebook": job.notebook.name})
+            record = json.loads(content)
+            # A user's copy of our notebook saves under our name, and may not save all it was given.
+            parameters = blank["parameters"] | record["parameters"]
+            saved.append(record | {"notebook": blank["notebook"], "parameters": parameters})
         else:
             others[name] = content
-    record, *further = saved or [records.new(job.notebook.name, job.parameters)]
+    record, *further = saved or [blank]
     for each in further:
         records.store(root, each)
     assert outcome.notebook is not None
@@ -92,11 +99,10 @@ def _store(job: Job, outcome: Outcome, stamp: str | None, root: Path) -> Path:
     with records.joining(root, record | {"inputs": stamp}) as (folder, joined):
         earlier = {k: v for k, v in joined["results"].items() if k not in record["results"]}
         others["report.ipynb"] = nbformat.writes(notebook).encode()
-        others["report.html"] = page.render(notebook, record, earlier).encode()
+        others["report.html"] = page.render(notebook, record, earlier).encode(errors="replace")
         for name, content in others.items():
             with atomic(folder / name) as scratch:
                 scratch.write_bytes(content)
-    shutil.rmtree(_failure_folder(job, root), ignore_errors=True)
     return folder / "report.html"
 
 
@@ -115,8 +121,7 @@ def _failure_folder(job: Job, root: Path) -> Path:
     return root / records.safe_name(job.notebook.name) / f"{name}.failed"
 
 
-def _store_failure(job: Job, outcome: Outcome, root: Path) -> None:
-    folder = _failure_folder(job, root)
+def _store_failure(job: Job, outcome: Outcome, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     failure = {
         "format": records.FORMAT,
@@ -128,4 +133,3 @@ def _store_failure(job: Job, outcome: Outcome, root: Path) -> None:
     if outcome.notebook is not None:
         with atomic(folder / "failed.ipynb") as scratch:
             scratch.write_bytes(nbformat.writes(outcome.notebook).encode())
-        note(f"The notebook as far as it got: {folder / 'failed.ipynb'}")

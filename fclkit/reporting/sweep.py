@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import json
 import math
 import os
 from collections.abc import Sequence
@@ -177,4 +178,4 @@ def _dictionary(word: str) -> dict[str, Any]:
     value = ast.literal_eval(word) if word[0] == "{" else None
     if not isinstance(value, dict):
         raise ValueError(word)
-    return value
+    return json.loads(json.dumps(value))  # papermill would turn a tuple into text

@@ -1,4 +1,5 @@
 import re
+from xml.etree import ElementTree
 
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
@@ -28,6 +29,11 @@ def test_equations_become_mathml(source):
     html = page.markdown(source)
     assert "<math" in html
     assert not re.search(r"[$\\]|&(?!#)", html)
+
+
+def test_a_matrix_can_be_raised_to_a_power():
+    html = page.markdown(r"$$\begin{pmatrix} 4 & 1 \\ 1 & 4 \end{pmatrix}^{-1}$$")
+    assert len(ElementTree.fromstring(html).find(".//{*}msup")) == 2
 
 
 def test_broken_latex_is_shown_as_it_was_written():

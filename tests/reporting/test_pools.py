@@ -14,7 +14,7 @@ from fclkit.reporting import pools
 from fclkit.reporting.runner import run_all
 from fclkit.reporting.sweep import plan
 
-PARAMETERS = "seed = 0\nmethods = None\nmarks = ''\noutput_dir = None"
+PARAMETERS = "seed = 0\nmethods = None\nmarks = '.'\noutput_dir = None"
 # Seed 1 says who it is, then hangs, the first time that it runs.
 WORK = """
 import os, pathlib, random, runpy, sys, time
@@ -101,14 +101,14 @@ def test_ctrl_c_leaves_no_kernel_and_keeps_what_is_finished(write_notebook, star
     assert command.returncode == 130
     assert "Traceback" not in stderr
     assert is_gone(kernel)
-    assert [path.name for path in Path("reports/local/work").glob("seed*")] == ["seed=0"]
+    assert [path.name[:6] for path in Path("reports/local/work").glob("seed*")] == ["seed=0"]
 
 
 def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(
     write_notebook, start, tmp_path, capsys
 ):
     pytest.importorskip("distributed")
-    notebook = write_notebook("work.ipynb", PARAMETERS.replace("''", repr(str(tmp_path))), WORK)
+    notebook = write_notebook("work.ipynb", PARAMETERS.replace("'.'", repr(str(tmp_path))), WORK)
     Path("method.py").write_text(METHOD, encoding="utf-8")
     remote = tmp_path / "remote"  # no relative path of ours leads anywhere from here
     remote.mkdir()

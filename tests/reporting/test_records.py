@@ -32,6 +32,22 @@ def test_a_method_file_is_known_by_its_name():
     assert stored == {"methods": ["afcl", "m.py:Mine", "m.py:Other", "dict"]}
 
 
+def test_a_checkpoint_is_known_by_its_name(tmp_path):
+    path = tmp_path / "weights.pt"
+    path.touch()
+    backbones = [str(path), f"resnet50.a1_in1k:{path}", "hf-hub:timm/resnet50"]
+    assert [records.without_paths({"backbone": each})["backbone"] for each in backbones] == [
+        "weights.pt",
+        "resnet50.a1_in1k:weights.pt",
+        "hf-hub:timm/resnet50",
+    ]
+
+
+def test_runs_without_results_have_nothing_to_join(tmp_path):
+    folders = [records.store(tmp_path, records.new("a", {"methods": each})) for each in "xy"]
+    assert [folder.name for folder in folders] == ["methods=x", "methods=y"]
+
+
 def test_two_files_of_one_name_never_share_a_run(tmp_path):
     folders = set()
     for place in "ab":
