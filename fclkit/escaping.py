@@ -46,6 +46,8 @@ def _latex_letter(letter: str) -> str:
     if letter in _GREEK:
         name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
         return f"$\\{name.title() if letter.isupper() else name.lower()}$"
+    if unicodedata.decomposition(letter).startswith("<super>"):
+        return rf"\textsuperscript{{{latex_text(unicodedata.normalize('NFKC', letter))}}}"
     base, *marks = unicodedata.normalize("NFD", letter)
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"

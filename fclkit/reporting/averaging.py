@@ -101,8 +101,11 @@ def _comparison(entries: list[Entry]) -> Comparison:
         seeds = grouped(alike, _seed).values()
         repeats += [(runs[0], again) for runs in seeds for again in runs[1:]]
         entry = alike[0]
-        name = ", ".join([entry.label, *_among(variants[entry], by_method[entry.method])])
-        condition = ", ".join(_among(conditions[entry], differing))
+        label = entry.label
+        if entry.method not in BUILTINS and any(label == ours.label for ours in BUILTINS.values()):
+            label += " (yours)"
+        name = ", ".join([label, *_among(variants[entry], by_method[entry.method])])
+        condition = ", ".join(_among(conditions[entry], differing)) or "default" * bool(differing)
         groups.append(Group([runs[0] for runs in seeds], condition, name, _budget(entry)))
     shared = [words for name, words in conditions[entries[0]].items() if name not in differing]
     return Comparison(groups, ", ".join(shared), repeats)

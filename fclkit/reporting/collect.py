@@ -25,7 +25,6 @@ CURVES = {
 }
 # These only choose what runs, or are requests whose outcome each result records for itself.
 NOT_CONDITIONS = ("methods", "ablations", "settings", "budget", "device")
-UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Entry:
@@ -45,7 +44,7 @@ class Entry:
         }
         self.split, self.notes = str(data["split"]), [str(note) for note in data["notes"]]
         files = [spec.rpartition(":") for spec in map(str, given.get("methods") or [])]
-        self.file = next((file for file, _, name in files if name == method), "")
+        self.file = next((file for file, _, name in reversed(files) if name == method), "")
 
         self.settings = dict(result["settings"])
         self.sources = {name: str(result["setting_sources"][name]) for name in self.settings}
@@ -108,7 +107,7 @@ def scan(root: Path) -> tuple[list[Stored], list[str]]:
             path = Path(folder, name)
             try:
                 runs.append(_read(path, short(folder)))
-            except UNREADABLE as error:
+            except Exception as error:  # whatever one file holds, the others still count
                 newer = isinstance(error, FclkitError) and error.__cause__ is None
                 problems.append(
                     str(error).replace(str(path), short(path))

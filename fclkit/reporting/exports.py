@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import textwrap
 from typing import NamedTuple
 
 from fclkit.escaping import latex_text, spreadsheet_text
@@ -54,17 +55,28 @@ def as_csv(table: Table) -> str:
 
 def as_latex(table: Table, notes: list[str]) -> str:
     """A box as wide as the line, so that it can stand in the text or in the user's own float."""
+    skip = int(table.columns[0] == "Condition")  # to save width, a condition gets its own row
+    names = table.columns[skip:]
+    columns = "".join("r" if name in table.numeric else "l" for name in names)
+    start, end = "", r" \\"
     if table.prose:
-        width = rf"\dimexpr\linewidth/{len(table.columns)}-2\tabcolsep-1pt\relax"
-        columns = f"*{{{len(table.columns)}}}{{p{{{width}}}}}"
-    else:
-        columns = "".join("r" if name in table.numeric else "l" for name in table.columns)
+        columns = rf"*{{{len(names)}}}{{p{{\dimexpr\linewidth/{len(names)}-9pt\relax}}}}"
+        start, end = r"\raggedright ", r" \tabularnewline"
 
-    def row(cells: list[str]) -> str:
-        start, end = (r"\raggedright ", r" \tabularnewline") if table.prose else ("", r" \\")
-        return " & ".join(start + latex_text(cell) for cell in cells) + end
+    def head(name: str) -> str:
+        parts = textwrap.wrap(name, 12, break_long_words=False, break_on_hyphens=False)
+        if name not in table.numeric or len(parts) == 1:
+            return latex_text(name)
+        return r"\shortstack[r]{" + r"\\".join(map(latex_text, parts)) + "}"
 
-    body = [r"\midrule " * line.opens + row(line.cells) for line in lines(table)]
+    body = []
+    for line in lines(table):
+        body += [r"\midrule"] * line.opens
+        if skip and line.cells[0]:
+            body.append(
+                rf"\multicolumn{{{len(names)}}}{{l}}{{\emph{{{latex_text(line.cells[0])}}}}} \\"
+            )
+        body.append(" & ".join(start + latex_text(cell) for cell in line.cells[skip:]) + end)
     parts = [
         r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to the line.",
         r"\noindent\begin{minipage}{\linewidth}",
@@ -72,7 +84,7 @@ def as_latex(table: Table, notes: list[str]) -> str:
         r"\sbox0{%",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
-        row(table.columns),
+        " & ".join(map(head, names)) + end,
         r"\midrule",
         *body,
         r"\bottomrule",

@@ -2,9 +2,10 @@
 
 import io
 import textwrap
+import warnings
 from dataclasses import dataclass
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,20 @@ from fclkit.reporting import records
 from fclkit.reporting.averaging import Comparison, Group
 from fclkit.reporting.tables import FEDAE_TITLES, SPACES, TITLES
 
-WIDTH = 3.3  # inches: one column of an IEEE, ACM or CVPR paper, to within 6%
+WIDTH = 3.3  # inches: one column of a two-column paper
 MOST_LINES = 16
 MARKERS = "osD^v<>phPX*d+x1234"
+STYLE: dict[str, Any] = {
+    **dict.fromkeys(("axes.labelsize", "axes.titlesize", "xtick.labelsize", "ytick.labelsize"), 8),
+    **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.7),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 3),
+    "legend.fontsize": 7,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
+    "lines.markeredgewidth": 0.8,
+    "figure.constrained_layout.use": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
 
 
 class Curve(NamedTuple):
@@ -82,46 +94,55 @@ def figures(comparison: Comparison) -> list[list[Figure]]:
 
 def draw(figure: Figure, stamp: str) -> dict[str, bytes]:
     """The files by suffix. Their metadata holds `stamp`, and no date."""
-    import matplotlib.figure  # with seaborn, seconds that most rebuilds need not pay
+    # With seaborn, these take seconds that most rebuilds need not pay.
+    import matplotlib.figure
     import matplotlib.style
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     from fclkit import plots
 
-    with matplotlib.style.context("default"):
+    with matplotlib.style.context("default"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the box in its place says as much
         plots.style()
-        sizes = ("axes.labelsize", "axes.titlesize", "xtick.labelsize", "ytick.labelsize")
-        matplotlib.rcParams.update(dict.fromkeys(sizes, 8) | {"legend.fontsize": 7})  # type: ignore[arg-type]
-        matplotlib.rcParams["pdf.fonttype"] = 42  # publishers refuse Type 3 fonts
-        matplotlib.rc("lines", linewidth=1.1, markersize=4, markeredgewidth=0.8)
-        page = matplotlib.figure.Figure()
+        matplotlib.style.use(STYLE)
+        layout = ConstrainedLayoutEngine()
+        page = matplotlib.figure.Figure(layout=layout)
         axes = page.subplots(1, len(figure.metrics), sharey=True, squeeze=False)[0]
-        for ax, (title, metric) in zip(axes, figure.metrics.items(), strict=True):
-            curves, free, drawn = figure.curves(metric), list(MARKERS), []
-            for curve in curves:
-                look = plots.look(curve.method)
-                if look["marker"] not in free:  # the same method again, with other settings
-                    look |= {"marker": free[0], "markerfacecolor": "white"}
-                free.remove(look["marker"])
-                tasks, mean = np.arange(len(curve.mean)) + 1, np.array(curve.mean)
-                drawn += ax.plot(tasks, mean, markevery=max(1, len(tasks) // 10), **look)
-                band = mean - curve.sd, mean + curve.sd
-                ax.fill_between(tasks, *band, color=look["color"], alpha=0.12, linewidth=0)
-            ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-            ax.set(title=title, xlabel="After task")
         axes[0].set_ylabel(figure.axis)
+        for ax, (title, metric) in zip(axes, figure.metrics.items(), strict=True):
+            curves = figure.curves(metric)
+            for curve, look in zip(
+                curves, distinct([plots.look(c.method) for c in curves]), strict=True
+            ):
+                tasks, mean = np.arange(len(curve.mean)) + 1, np.array(curve.mean)
+                ax.vlines(tasks, mean - curve.sd, mean + curve.sd, look["color"], linewidth=0.6)
+                ax.plot(tasks, mean, markevery=max(1, len(tasks) // 10), **look)
+            ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+            ax.set(title=title, xlabel="After task")
 
         columns = 2 if max(len(curve.label) for curve in curves) <= 22 else 1
-        labels = [textwrap.fill(curve.label, 44, max_lines=3) for curve in curves]
-        texts = [plots.plain(label) for label in labels]
-        page.legend(drawn, texts, loc="outside lower center", ncols=columns, columnspacing=1)
+        labels = [plots.plain(textwrap.fill(curve.label, 44, max_lines=3)) for curve in curves]
+        page.legend(ax.lines, labels, loc="outside lower center", ncols=columns, columnspacing=1)
         rows = sum(label.count("\n") + 1 for label in labels) / columns
         page.set_size_inches(WIDTH, 2.3 + 0.15 * np.ceil(rows))
+        layout.execute(page)  # once for both files, which would each do it in a trial drawing
+        page.set_layout_engine(None)
 
         files = {}
         for kind, dates in {"png": {}, "pdf": {"CreationDate": None}}.items():
             file = io.BytesIO()
             page.savefig(file, format=kind, dpi=200, metadata={"Keywords": stamp, **dates})
             files[f".{kind}"] = file.getvalue()
-            page.set_layout_engine("none")  # the first file's layout serves both
     return files
+
+
+def distinct(looks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A marker that occurs again, as for one method's other settings, gives way to a hollow one."""
+    markers = [look["marker"] for look in looks]
+    spare = (marker for marker in MARKERS if marker not in markers)
+    return [
+        look | {"marker": next(spare), "markerfacecolor": "white"}
+        if marker in markers[:at]
+        else look
+        for at, (look, marker) in enumerate(zip(looks, markers, strict=True))
+    ]

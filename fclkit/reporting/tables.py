@@ -60,7 +60,6 @@ class Table:
     title: str
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
-    folded: bool = False  # other tables show most of it
     prose: bool = False  # its cells wrap
 
     def __post_init__(self) -> None:
@@ -79,9 +78,8 @@ def tables(comparison: Comparison) -> list[Table]:
 
 def _afcl(comparison: Comparison) -> list[Table]:
     metrics = ["average_accuracy", "retention", "accuracy"]
-    scores = _scores(comparison, metrics)
-    scores.folded = 1 < len(comparison.conditions) <= MOST_COLUMNS
-    return [*(_side_by_side(comparison, metric) for metric in metrics if scores.folded), scores]
+    across = metrics if 1 < len(comparison.conditions) <= MOST_COLUMNS else []
+    return [*(_side_by_side(comparison, name) for name in across), _scores(comparison, metrics)]
 
 
 def _fedae(comparison: Comparison) -> list[Table]:
@@ -120,7 +118,7 @@ def _last(group: Group, metric: str) -> Stat:
     if metric not in COSTS:
         return Stat(mean, sd)
     unit = 1 if metric == "runtime_s" else 1e6
-    three_figures = 2 - math.floor(math.log10(mean / unit)) if mean > 0 else 0
+    three_figures = 2 - math.floor(math.log10(mean / unit)) if mean / unit > 0 else 0
     return Stat(mean / unit, sd / unit, min(max(three_figures, 0), 4))
 
 
@@ -140,7 +138,13 @@ def _scores(comparison: Comparison, metrics: list[str]) -> Table:
     if len(machines) > 1:
         key = "; ".join(f"{letter} is {machine}" for machine, letter in letters.items())
         timing = f"Times come from different hardware or thread counts, and do not compare: {key}."
-    notes = ["Runtime is client plus server training, without the backbone or evaluation.", timing]
+    keeps = {group.first.label: group.first.keeps for group in comparison.groups}
+    alike = grouped(keeps, keeps.get)
+    notes = [
+        *(f"Stored by {', '.join(labels)}: {what}." for what, labels in alike.items()),
+        "Runtime is client plus server training, without the backbone or evaluation.",
+        timing,
+    ]
     rows = _rows(comparison, cells)
     return Table("scores", "Accuracy and costs after the last task", rows, notes)
 
@@ -152,14 +156,14 @@ def _machine(entry: Entry) -> str:
 def _side_by_side(comparison: Comparison, metric: str) -> Table:
     """Methods down, conditions across."""
     rows: list[Row] = []
-    heads = {condition: condition or "Default" for condition in comparison.conditions}
+    heads = list(comparison.conditions)
     in_order = sorted(comparison.groups, key=lambda group: method_order(group.first.method))
     for groups in grouped(in_order, lambda g: (g.first.method, g.name, g.budget)).values():
         counts = dict.fromkeys(heads, 0) | {group.condition: len(group.entries) for group in groups}
         same = set(counts.values()) - {0}
         seeds = ", ".join(map(str, same if len(same) == 1 else counts.values()))
-        cells: Row = dict.fromkeys(heads.values(), "not run")
-        cells |= {heads[group.condition]: _last(group, metric) for group in groups}
+        cells: Row = dict.fromkeys(heads, "not run")
+        cells |= {group.condition: _last(group, metric) for group in groups}
         rows.append({"Method": groups[0].name, **cells, "Seeds": seeds, "Budget": groups[0].budget})
     return Table(metric, f"{TITLES[metric]} after the last task", rows)
 
@@ -194,9 +198,9 @@ def _with_paper(comparison: Comparison, rows: list[Row], metric: str) -> tuple[l
         pairs = sorted(zip(methods, rows, strict=True), key=lambda pair: method_order(pair[0]))
         rows = [row for _, row in pairs]
     return rows, [
-        f"Rows marked (paper) are cited from: {published.FEDAE_SOURCE}. Our feature extractor is "
-        "not the authors', so compare patterns, not levels. The paper names no label space, so its "
-        "cells stand in both."
+        f"Rows marked (paper) are cited from: {published.FEDAE_SOURCE}, three clients. Our feature "
+        "extractor is not the authors', so compare patterns, not levels. The supplement names no "
+        "label space, so its cells stand in both."
     ]
 
 
@@ -224,7 +228,8 @@ def notes(comparison: Comparison) -> list[str]:
     entries = [entry for group in groups for entry in group.entries]
     found = [
         f"All runs: {comparison.shared}." if comparison.shared else "",
-        "Mean ± sample standard deviation over seeds; one seed has none.",
+        "Mean ± sample standard deviation over seeds; one seed has none. A dash is undefined"
+        " for some seed, as a ratio to 0 is.",
         "A budget is rounds a task × epochs a round.",
     ]
     if any(group.budget.startswith(("quick", "custom")) for group in groups):
