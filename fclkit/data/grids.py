@@ -18,6 +18,7 @@ from fclkit.data.batches import batch_rows, listing
 from fclkit.data.names import tidy
 from fclkit.errors import FclkitError
 
+DELIMITERS = "\t;|,"  # by preference: commas last, as they may be decimal ones
 HEAD = 100  # the header is among this many first rows
 Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 Rows = Callable[[], Generator[Row, None, None]]
@@ -56,7 +57,7 @@ def _reading(path: Path) -> Iterator[None]:
 def _open_text(path: Path, landmark: str) -> Grid:
     with _reading(path):
         encoding = _encoding(path)
-        delimiter = _delimiter(path, encoding)
+        delimiter = _delimiter(path, encoding, landmark)
 
     def rows() -> Generator[Row, None, None]:
         with _reading(path), path.open(encoding=encoding, newline="") as file:
@@ -81,21 +82,26 @@ def _encoding(path: Path) -> str:
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
     if b"\0" in sample and len(sample) % 2:
         sample += b"\0"  # UTF-16, cut inside a line end
-    known = ["utf_8", "utf_16", "cp1252"] + ["utf_16_le", "utf_16_be"] * (b"\0" in sample)
-    match = from_bytes(sample, cp_isolation=known, threshold=10, preemptive_behaviour=False).best()
-    if match is None:
+    known = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in sample else ["utf_8", "cp1252"]
+    # Numbers look like no language, so any decoding counts, and valid UTF-8 is no accident.
+    matches = from_bytes(sample, cp_isolation=known, threshold=100, preemptive_behaviour=False)
+    if not matches:
         raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    return "utf-8-sig" if match.encoding == "utf_8" else match.encoding
+    encodings = [match.encoding for match in matches]
+    return "utf-8-sig" if "utf_8" in encodings else encodings[0]
 
 
-def _delimiter(path: Path, encoding: str) -> str:
+def _delimiter(path: Path, encoding: str, landmark: str) -> str:
     with path.open(encoding=encoding) as file:
         lines = list(islice((line for line in file if line.strip(" \t\n,;|")), HEAD))
+    # Labels such as a|b may hold a separator that the header does not.
+    headers = "".join(line for line in lines if landmark.casefold() in line.casefold())
+    candidates = "".join(set(headers) & set(DELIMITERS)) or DELIMITERS
     sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", ";", "|", ","]  # commas last, as they may be decimal ones
+    sniffer.preferred = list(DELIMITERS)
     middle = len(lines) // 2  # clear of titles and footers
     try:
-        return sniffer.sniff("".join(lines[middle:-1][:3] or lines[-1:]), "\t;|,").delimiter
+        return sniffer.sniff("".join(lines[middle:-1][:3] or lines[-1:]), candidates).delimiter
     except csv.Error:  # one column
         return ","
 

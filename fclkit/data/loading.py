@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -115,7 +116,8 @@ def _label_notes(train: np.ndarray, test: np.ndarray) -> list[str]:
     if untrained := [str(label) for label in np.setdiff1d(test, train)]:
         notes.append(f"These classes have test rows but no training rows: {listing(untrained)}.")
     labels = [str(label) for label in np.union1d(train, test)]
-    spellings = Counter(label.casefold() for label in labels)
-    if alike := [label for label in labels if spellings[label.casefold()] > 1]:
-        notes.append(f"These labels differ only in case, and stay apart: {listing(alike)}.")
+    gists = [normalize("NFKC", label).casefold().removesuffix(".0").strip(".") for label in labels]
+    counts = Counter(gists)
+    if alike := [label for label, gist in zip(labels, gists, strict=True) if counts[gist] > 1]:
+        notes.append(f"These labels look alike, but are kept apart: {listing(alike)}.")
     return notes

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+
+import fclkit
+from fclkit import FclkitError
+from fclkit.data import batches
+from fclkit.data.source import open_source
+
+X = np.random.default_rng(0).normal(size=(200, 3))
+Y = np.tile([30, 10, 20, 10], 50)
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "CELLS", 1)
+
+    def save(write=np.savez, **arrays):
+        arrays = {"train_x": X, "train_y": Y, "test_x": X[:4], "test_y": Y[:4]} | arrays
+        write(tmp_path / "a.npz", **{k: v for k, v in arrays.items() if v is not None})
+        return tmp_path / "a.npz"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"write": np.savez_compressed},
+        {"train_x": np.asfortranarray(X)},
+        {"train_x": X.astype(">f8")},
+        {"train_y": Y[:, None]},
+        {"train_y": Y.astype(float)},
+        {"train_y": Y.astype(bytes)},
+    ],
+    ids=["plain", "compressed", "fortran", "big-endian", "column", "floats", "bytes"],
+)
+def test_every_form_gives_the_same_arrays(saved, change):
+    data = fclkit.load(saved(**change))
+    assert np.array_equal(data.train_x, X)
+    assert np.array_equal(data.train_y, Y)
+    assert (data.test_y.tolist(), data.name, data.notes) == ([30, 10, 20, 10], "a.npz", ())
+
+
+def test_half_precision_is_widened_and_classes_are_named(saved):
+    half = X.astype(np.float16)
+    path = saved(train_x=half, train_y=Y // 30, test_x=None, test_y=None, classes=["no", "yes"])
+    data = fclkit.load(path)
+    assert (data.train_x.dtype, data.class_names) == (np.float32, ("no", "yes"))
+
+
+def test_a_test_part_is_seeded_stratified_and_declared(saved):
+    path = saved(test_x=None, test_y=None)
+    data, same, other = (fclkit.load(path, seed=seed) for seed in (1, 1, 2))
+    assert data.fingerprint == same.fingerprint != other.fingerprint
+    assert np.unique(data.test_y, return_counts=True)[1].tolist() == [20, 10, 10]
+    assert sorted([*data.train_x[:, 0], *data.test_x[:, 0]]) == sorted(X[:, 0])
+    assert "40 of 200 rows) was held out with seed 1" in data.notes[0]
+
+
+def test_the_stream_has_every_row_and_needs_no_labels(saved):
+    found = list(open_source(saved(train_y=None, test_y=None), labelled=False).batches())
+    assert [len(batch.x) for batch in found] == [64, 64, 64, 8, 4]
+    assert np.array_equal(np.vstack([batch.x for batch in found]), np.vstack([X, X[:4]]))
+
+
+def test_what_is_not_used_is_declared(saved):
+    notes = fclkit.load(saved(val_x=X), backbone="resnet18").notes
+    assert "val_x" in notes[0]
+    assert "backbone=resnet18 was not used" in notes[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"train_y": None}, "lacks train_y; it has: train_x, test_x, test_y"),
+        ({"test_x": None}, "lacks test_x"),
+        ({"train_y": Y[1:]}, r"train_y is \(199,\)"),
+        ({"test_x": X[:4, :2]}, r"test_x is \(4, 2\)"),
+        ({"train_x": X[..., None]}, r"must be \(rows, width\)"),
+        ({"train_x": np.where(X[150, 2] == X, np.nan, X)}, r"train_x\[150, 2\] is nan"),
+        ({"train_y": Y + 0.5}, r"train_y\[0\] is 30.5"),
+        ({"train_y": Y.astype(object)}, "dtype=str"),
+        ({"classes": ["a", "b"]}, "labels must be 0 to 1"),
+        ({"train_x": np.zeros((200, 20_000), bool), "test_x": None, "test_y": None}, "limit"),
+        ({"train_x": np.zeros((20_001, 3)), "train_y": np.arange(20_001)}, "classes are past"),
+    ],
+)
+def test_faults_are_named(saved, change, message):
+    with pytest.raises(FclkitError, match=message):
+        fclkit.load(saved(**change))
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-50], lambda b: b[:999] + b"12345" + b[1004:]])
+def test_a_damaged_file_is_refused(saved, damage):
+    path = saved()
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(FclkitError, match="Could not read"):
+        fclkit.load(path)
