@@ -16,6 +16,7 @@ from fclkit.fedae.vae import VAE, Shape
 from fclkit.method import Client, Method, Round, Setup
 
 Shelf = dict[int, VAE]  # by class
+SEEDS = 2**62
 
 
 class FedAE(Method):
@@ -61,13 +62,12 @@ class FedAE(Method):
             self.scale = Scale.pooled([client.x for client in clients])
         jobs: dict[tuple[int, int], Job] = {}
         for client in clients:
-            teachers = self._receive(client.id)
+            self._receive(client.id)
             x = self.scaled(client.x)
             for label in client.y.unique().tolist():
-                name = _name(label, f"at client {client.id}", round)
-                own = self.local[client.id].get(label)
-                job = self._local_job(own, x[client.y == label], teachers.get(label), name)
-                jobs[client.id, label] = job
+                name = _name(label, f"at client {client.id + 1}", round)
+                rows = x[client.y == label]
+                jobs[client.id, label] = self._local_job(client.id, label, rows, name)
         trained = stacked.train(list(jobs.values()), self.recipe)
         for (holder, label), vae in zip(jobs, trained, strict=True):
             self.local[holder][label] = vae
@@ -76,21 +76,20 @@ class FedAE(Method):
         shelves = (self.local[client.id] for client in clients)
         return [_pack({label: own[label] for label in current & own.keys()}) for own in shelves]
 
-    def _receive(self, client: int) -> Shelf:
-        """Adopt the global VAEs that the client lacks, and return the others as its teachers."""
+    def _receive(self, client: int) -> None:
+        """Adopt the global VAEs that the client lacks; without personalization, all of them."""
         own = self.local.get(client, {})
-        if not self.settings["personalize"]:
-            self.local[client] = own | self.shared
-            return {}
-        self.local[client] = self.shared | own
-        return {label: vae for label, vae in self.shared.items() if label in own}
+        personalize = self.settings["personalize"]
+        self.local[client] = self.shared | own if personalize else own | self.shared
 
-    def _local_job(self, own: VAE | None, x: Tensor, teacher: VAE | None, name: str) -> Job:
-        if own is None:
-            own = VAE.new(self.shape, self.setup.generator, self.setup.device)
-        elif self.settings["personalize"]:
-            x = torch.cat([x, self._pseudo_samples([teacher or own])])
-        return Job(own, x, (teacher,) if teacher else (), self._draw(2**62), name)
+    def _local_job(self, client: int, label: int, x: Tensor, name: str) -> Job:
+        own = self.local[client].get(label)
+        vae = own or VAE.new(self.shape, self.setup.generator, self.setup.device)
+        if label not in self.shared or not self.settings["personalize"]:
+            return Job(vae, x, (), self._draw(SEEDS), name)
+        teachers = (self.shared[label],)
+        rows = torch.cat([x, self._pseudo_samples(teachers)])
+        return Job(vae, rows, teachers, self._draw(SEEDS), name)
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
         received: dict[int, list[VAE]] = defaultdict(list)
@@ -111,7 +110,7 @@ class FedAE(Method):
     def _fusion_job(self, vaes: list[VAE], previous: VAE | None, name: str) -> Job:
         student = previous or vaes[self._draw(len(vaes))]
         teachers = (*vaes, previous) if previous else tuple(vaes)
-        return Job(student, self._pseudo_samples(teachers), teachers, self._draw(2**62), name)
+        return Job(student, self._pseudo_samples(teachers), teachers, self._draw(SEEDS), name)
 
     def _pseudo_samples(self, vaes: Sequence[VAE]) -> Tensor:
         """What each decoder makes of the same Gaussian latents."""

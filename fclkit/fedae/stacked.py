@@ -47,7 +47,8 @@ def _train_stack(jobs: Sequence[Job], recipe: Recipe) -> list[VAE]:
     table = torch.cat([_rows_and_pulls(job, recipe.distillation) for job in jobs])
     batches, shares = _schedule(jobs, draws)
 
-    weights = [part.contiguous() for part in VAE.stack([job.vae for job in jobs]).parameters()]
+    by_job = [job.vae.parameters() for job in jobs]
+    weights = [torch.stack(parts) for parts in zip(*by_job, strict=True)]
     # The weights, their gradients and Adam's two moments, of the jobs that have steps left.
     live = [weights, *([torch.zeros_like(part) for part in weights] for _ in range(3))]
     count = torch.zeros((), device=table.device)

@@ -8,6 +8,7 @@ import torch
 
 from fclkit.errors import FclkitError
 from fclkit.fedae.vae import VAE
+from fclkit.threads import restore_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,7 +35,7 @@ def in_stacks(
         return [result for future in futures for result in future.result()]
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # torch gives the last count to every new thread
+        restore_threads(threads)
 
 
 def _prepare_thread() -> None:
