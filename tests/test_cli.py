@@ -26,7 +26,8 @@ p = workbook.parameters(dataset=dataset, alpha=alpha, methods=methods, output_di
 print("half" + "way", file=sys.stderr)
 workbook.finding(f"Twice alpha is {2 * p.alpha}.")
 record = records.new("experiment", vars(p))
-_ = records.store(Path(output_dir), record | {"results": {m: {"label": m.upper()} for m in methods}})
+record["results"] = {method: {"label": method.upper()} for method in methods}
+_ = records.store(Path(output_dir), record)
 """
 
 
