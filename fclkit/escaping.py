@@ -48,7 +48,7 @@ def _latex_letter(letter: str) -> str:
         return f"$\\{name.title() if letter.isupper() else name.lower()}$"
     if unicodedata.decomposition(letter).startswith("<super>"):
         return rf"\textsuperscript{{{latex_text(unicodedata.normalize('NFKC', letter))}}}"
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     # pdfLaTeX stops at a letter that it has no font for. XeLaTeX and LuaLaTeX get the letter.

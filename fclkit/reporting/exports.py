@@ -18,7 +18,8 @@ class Line(NamedTuple):
 
 def lines(table: Table) -> list[Line]:
     """The rows as a reader sees them, with each condition named once."""
-    found, before = [], None
+    found: list[Line] = []
+    before = None
     for row in table.rows:
         condition = row.get("Condition")
         shown = row | {"Condition": ""} if condition == before else row

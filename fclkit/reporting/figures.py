@@ -117,7 +117,7 @@ def draw(figure: Figure, stamp: str) -> dict[str, bytes]:
                 tasks, mean = np.arange(len(curve.mean)) + 1, np.array(curve.mean)
                 ax.vlines(tasks, mean - curve.sd, mean + curve.sd, look["color"], linewidth=0.6)
                 ax.plot(tasks, mean, markevery=max(1, len(tasks) // 10), **look)
-            ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+            ax.locator_params(axis="x", nbins=6, integer=True, min_n_ticks=1)
             ax.set(title=title, xlabel="After task")
 
         columns = 2 if max(len(curve.label) for curve in curves) <= 22 else 1
