@@ -1,5 +1,6 @@
 """Whether any rows at all could have given a set of statistics."""
 
+import numpy as np
 import torch
 from scipy.linalg.lapack import dpstrf
 from torch import Tensor
@@ -19,7 +20,7 @@ def flaw(statistics: Statistics) -> str | None:
     """
     gram, sums, counts = statistics.gram, statistics.sums, statistics.counts
     rows, held = sum(counts.tolist()), counts > 0
-    if not (gram.isfinite().all() and sums.isfinite().all()):
+    if not (_is_finite(gram) and _is_finite(sums)):
         return "they include NaN or infinity"
     if (counts < 0).any() or rows > MAX_ROWS:
         return "a count is negative or impossibly large"
@@ -44,10 +45,14 @@ def flaw(statistics: Statistics) -> str | None:
     return None
 
 
+def _is_finite(tensor: Tensor) -> bool:
+    return bool(np.isfinite(tensor.numpy()).all())  # several times as fast as torch's
+
+
 def _semidefinite(matrix: Tensor, tolerance: float) -> bool:
     raised = matrix.clone()
     raised.diagonal().add_(tolerance)
-    return bool(raised.isfinite().all()) and not torch.linalg.cholesky_ex(raised).info
+    return _is_finite(raised) and not torch.linalg.cholesky_ex(raised).info
 
 
 def _rank(matrix: Tensor, tolerance: float) -> int:

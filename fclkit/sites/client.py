@@ -43,9 +43,9 @@ def write_upload(
     note(f"Wrote {out}: {matching.described(statistics)}.")
     if exposed := statistics.labels[statistics.counts.numpy() < FEW_ROWS].tolist():
         note(
-            f"Warning: the upload exposes the samples of classes with fewer than {FEW_ROWS} rows: "
-            f"{matching.listed(exposed)}. A lone sample's features can be read from it exactly. "
-            "If they are private, leave those rows out until there are more."
+            f"Warning: fewer than {FEW_ROWS} rows in {matching.counted(len(exposed), 'class')} "
+            f"({matching.listed(exposed)}). The upload exposes so few samples, and a lone one's "
+            "features exactly. If they are private, leave those rows out until there are more."
         )
 
 
