@@ -91,7 +91,7 @@ def _plain(value: Any) -> Any:
 
 def flat(parameters: Mapping[str, Any]) -> dict[str, str]:
     """Each value that is set, as the command line writes it: `settings` becomes `fedprox.mu`."""
-    words = {}
+    words: dict[str, str] = {}
     for name, value in parameters.items():
         if isinstance(value, dict):
             inner = flat(dict(sorted(value.items())))
