@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import tarfile
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -93,7 +94,10 @@ def _receive(download: Download, sink: BinaryIO) -> None:
 
 def _unpack(archive: Path, folder: Path) -> None:
     progress.note(f"Unpacking {archive.name}.")
-    options = {} if archive.suffix == ".zip" else {"filter": "data"}
+    # Newer Pythons warn without a filter, and those before 3.11.4 have none.
+    options = (
+        {"filter": "data"} if hasattr(tarfile, "data_filter") and archive.suffix != ".zip" else {}
+    )
     try:
         with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
             shutil.unpack_archive(archive, scratch, **options)  # type: ignore[arg-type]

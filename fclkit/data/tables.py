@@ -166,6 +166,6 @@ class _Table:
 def _text(chunk: Chunk, columns: list[int]) -> np.ndarray:
     cells = chunk[1]
     if isinstance(cells, np.ndarray):
-        return cells[:, columns]
+        return cells.take(columns, axis=1)
     text = [[as_text(cell) for cell in cells.column(at).to_pylist()] for at in columns]
     return np.array(text, dtype=object).T
