@@ -14,4 +14,6 @@ def restore_threads(threads: int) -> None:
     # `solve` hangs (pytorch/pytorch 141358). Torch has no call that turns it on again.
     if torch.backends.mkl.is_available() and sys.platform == "linux":
         with suppress(OSError, AttributeError):  # a build that hides the symbol
-            ctypes.CDLL(torch._C.__file__).MKL_Set_Dynamic(1)
+            mkl = ctypes.CDLL(torch._C.__file__)
+            mkl.MKL_Set_Dynamic(1)
+            mkl.MKL_Set_Num_Threads_Local(0)
