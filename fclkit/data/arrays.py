@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import repeat
+from math import prod
 from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile, ZipFile
@@ -113,7 +114,7 @@ def _rows(archive: ZipFile, key: str, step: int) -> Iterator[np.ndarray]:
             return
         for at in range(0, count, step):
             shape = (min(step, count - at), *rest)
-            yield np.frombuffer(file.read(dtype.itemsize * np.prod(shape)), dtype).reshape(shape)
+            yield np.frombuffer(file.read(dtype.itemsize * prod(shape)), dtype).reshape(shape)
 
 
 def _features(x: np.ndarray, where: str, start: int) -> np.ndarray:
