@@ -1,7 +1,5 @@
 """A control: what the baselines' network learns when nothing is split or forgotten."""
 
-from torch import Tensor
-
 from fclkit.baselines.fedavg import FedAvg
 
 
@@ -11,6 +9,3 @@ class Central(FedAvg):
     keeps = "all real samples, in one place"
     sends = "all real samples"
     pooled = True
-
-    def scores(self, x: Tensor, client: int | None = None) -> Tensor:
-        return super().scores(x)

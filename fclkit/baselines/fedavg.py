@@ -87,11 +87,11 @@ class FedAvg(Method):
 
     def loss(self, stack: Sequence[Client]) -> Loss:
         x, y = joined(stack)
-        closed = torch.where(self.seen, 0.0, -torch.inf)
+        closed = self.seen.float().log()  # minus infinity for a class that nobody has met
 
         def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
             logits = self.network.head(layers, self.network.features(layers, embedding(rows, x)))
-            return shared_cross_entropy(logits + closed, y.take(rows), shares)
+            return shared_cross_entropy(logits + closed, y[rows], shares)
 
         return loss
 

@@ -36,17 +36,19 @@ class FedSpace(FedAvg):
 
     def loss(self, stack: Sequence[Client]) -> Loss:
         x, y = joined(stack)
-        closed = torch.where(self.seen, 0.0, -torch.inf)
+        closed = self.seen.float().log()
         absent = torch.stack([self.known.index_fill(0, client.y, False) for client in stack])
         count = self.batch_size if self.known.any() else 0
         replays = absent.any(1, keepdim=True)
-        replay_shares = (replays * self.prototype_weight / self.batch_size).expand(-1, count)
+        replay_shares = (replays.float() * self.prototype_weight / self.batch_size).expand(
+            -1, count
+        )
         # The last row draws from all classes. So does, at no weight, a client that lacks none.
         chances = torch.cat([absent.where(replays, self.known), self.known[None]]).float().cpu()
 
         def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
             live = len(rows)
-            features, labels = self.network.features(layers, embedding(rows, x)), y.take(rows)
+            features, labels = self.network.features(layers, embedding(rows, x)), y[rows]
             noisy, drawn = self.draw(chances[-live - 1 :], count)
             logits = self.network.head(layers, torch.cat([features, noisy[:-1]], 1))
             fit = shared_cross_entropy(
@@ -67,7 +69,7 @@ class FedSpace(FedAvg):
             labels = chances.multinomial(count, replacement=True, generator=generator)
         labels = labels.to(device)
         # One draw of noise serves every row: each loss keeps its expected value.
-        noise = torch.randn(count, self.hidden, generator=generator).to(device)
+        noise = torch.randn(count, self.hidden, generator=generator, dtype=torch.float32).to(device)
         return embedding(labels, self.prototypes).add_(noise, alpha=self.radius), labels
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
@@ -93,7 +95,7 @@ class FedSpace(FedAvg):
             sums[upload["labels"]] += upload["rows"] * upload["prototypes"]
             rows[upload["labels"]] += upload["rows"]
         # A class that nobody reported keeps its prototype, or there would be nothing to replay.
-        blend = torch.where(self.known, self.prototype_blend, 1.0) * (rows > 0)
+        blend = (rows > 0) * torch.ones_like(rows).masked_fill(self.known, self.prototype_blend)
         self.prototypes = self.prototypes.lerp(sums / rows.clamp_min(1)[:, None], blend[:, None])
         self.known = self.known | (rows > 0)
 
@@ -111,8 +113,8 @@ def representation_loss(features: Tensor, y: Tensor, real: Tensor, others: Tenso
     pairs.diagonal(dim1=1, dim2=2).fill_(False)
     mates = pairs & (y[:, :, None] == y[:, None, :])
     size = real.sum(1)[:, None, None] + len(others)
-    target = mates / (mates.sum(2, keepdim=True).clamp_min(1) * size)
+    target = mates.float() / (mates.sum(2, keepdim=True).clamp_min(1) * size)
     # Not minus infinity, which a row with no partner would turn into NaN.
-    hidden = pad(torch.where(pairs, 0.0, -1e4), (0, len(others)))
-    chances = torch.baddbmm(hidden, unit, pool.mT).log_softmax(2)
+    barred = pad((~pairs).float() * -1e4, (0, len(others)))
+    chances = torch.baddbmm(barred, unit, pool.mT).log_softmax(2)
     return -(target * chances[..., :batch]).sum()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, embedding, normalize
 
-from fclkit.baselines.fedavg import FedAvg, Upload, joined
+from fclkit.baselines.fedavg import FedAvg, Upload, joined, mean_by_rows
 from fclkit.baselines.network import Layers
 from fclkit.baselines.trainer import Loss
 from fclkit.method import Client, Round, Setup
@@ -66,7 +66,7 @@ class GLFC(FedAvg):
 
         def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
             logits = self.network.head(layers, self.network.features(layers, embedding(rows, x)))
-            weights = compensation(logits.detach(), y.take(rows), old.take(rows), shares)
+            weights = compensation(logits.detach(), y[rows], old[rows], shares)
             weights = (1 - distillation) * weights.where(has_old[-len(rows) :], 1.0)[..., None]
             # Cross-entropy is linear in its target, so both terms are one call.
             total = weights + distillation
@@ -82,7 +82,7 @@ class GLFC(FedAvg):
         return {"weights": weights}
 
     def merge(self, uploads: Sequence[Upload]) -> None:
-        self.weights = sum(upload["weights"] for upload in uploads) / len(uploads)
+        self.weights = mean_by_rows([upload | {"rows": 1} for upload in uploads], "weights")
 
     def _entropy_jumps(self, client: Client) -> bool:
         _, logits = self.network.outputs(self.weights, client.x)
@@ -130,10 +130,11 @@ def herd(features: Tensor, count: int) -> list[int]:
     """Up to `count` different rows, each bringing the mean of those chosen nearest that of all."""
     unit = normalize(features, dim=1).cpu()
     offsets = unit - unit.mean(0)
-    distances = offsets.square().sum(1)  # of the sum of chosen offsets plus this one, from zero
+    # For each row, ‖its offset + the chosen rows' offsets‖², less what is the same for all.
+    distances = offsets.square().sum(1)
     chosen: list[int] = []
     for _ in range(min(count, len(unit))):
         chosen.append(best := int(distances.argmin()))
-        distances.addmv_(offsets, offsets[best], alpha=2)  # up to a constant
+        distances.addmv_(offsets, offsets[best], alpha=2)
         distances[best] = torch.inf
     return chosen

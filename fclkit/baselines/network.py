@@ -14,7 +14,11 @@ Layers = Sequence[Tensor]
 
 
 class Network:
-    """One hidden layer of rectified units, then a linear head."""
+    """One hidden layer of tanh units, then a linear head.
+
+    Rectified units are all positive. A client then learns to lower the classes that it lacks on
+    every input alike, and the mean of such clients can end up predicting a single class.
+    """
 
     stack = 8  # clients that train side by side
 
@@ -25,11 +29,11 @@ class Network:
     def initial(self, generator: torch.Generator) -> Tensor:
         """Drawn as `torch.nn.Linear` draws its own."""
         width, hidden = self.shapes[0]
-        parts = [
-            torch.empty(size).uniform_(-1, 1, generator=generator) / math.sqrt(inputs)
-            for size, inputs in zip(self.sizes, (width, width, hidden, hidden), strict=True)
-        ]
-        return torch.cat(parts)
+        weights = torch.empty(sum(self.sizes), dtype=torch.float32)
+        parts = weights.uniform_(-1, 1, generator=generator).split(self.sizes)
+        for part, inputs in zip(parts, (width, width, hidden, hidden), strict=True):
+            part /= math.sqrt(inputs)
+        return weights
 
     def layers(self, weights: Tensor) -> Layers:
         """A copy of one model, or of (models, weights), cut into layers."""
@@ -41,7 +45,7 @@ class Network:
 
     def features(self, layers: Layers, x: Tensor) -> Tensor:
         """(models, rows, width) to (models, rows, hidden)."""
-        return torch.baddbmm(layers[1], x, layers[0]).relu_()
+        return torch.baddbmm(layers[1], x, layers[0]).tanh_()
 
     def head(self, layers: Layers, features: Tensor) -> Tensor:
         """(models, rows, hidden) to (models, rows, classes)."""
@@ -62,7 +66,8 @@ class Network:
         features, logits = self.outputs(weights, x)
         p = logits.masked_fill(~seen, -torch.inf).softmax(1)
         head = self.layers(weights)[2][0].T
-        at_hidden = (p @ head.square() - (p @ head).square()).clamp_min(0) * (features > 0)
+        slope = 1 - features.square()
+        at_hidden = (p @ head.square() - (p @ head).square()).clamp_min(0) * slope.square()
         at_logits = p * (1 - p)
         parts = [
             x.square().T @ at_hidden,
@@ -83,5 +88,6 @@ def column_scale(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def standardise(x: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
-    """Free of units. The arcsinh tames a column that was quiet when its spread was measured."""
-    return (x - centre).div_(spread).asinh_()
+    """Free of units. The logarithm tames a column that was quiet when its spread was measured."""
+    z = (x - centre).div_(spread)
+    return z.abs().log1p_().copysign_(z)

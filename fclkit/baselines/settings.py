@@ -27,7 +27,7 @@ METHODS = {
     "ewc": _baseline(
         "FedAvg+EWC",
         "ewc:EWC",
-        strength=Setting(100.0, Number(0), candidates=(10.0, 1e3, 1e5)),
+        strength=Setting(30.0, Number(0), candidates=(1.0, 30.0, 1000.0)),
     ),
     "glfc": _baseline(
         "GLFC",
@@ -40,7 +40,7 @@ METHODS = {
     "fedspace": _baseline(
         "FedSpace",
         "fedspace:FedSpace",
-        prototype_weight=Setting(1.0, Number(0), candidates=(0.01, 0.3, 10.0)),
+        prototype_weight=Setting(1.0, Number(0), candidates=(0.01, 1.0, 20.0)),
         representation_weight=Setting(0.01, Number(0), "paper"),
         temperature=Setting(0.1, _POSITIVE, "paper"),
         model_blend=Setting(0.5, Number(0, 1, above=True), "paper"),

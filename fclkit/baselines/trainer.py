@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fclkit.baselines.network import Layers, Network
 from fclkit.errors import FclkitError
+from fclkit.threads import restore_threads
 
 # Called with the layers of the stack's last few clients, and two (clients, batch) tensors: row
 # numbers, which run through the whole stack, and each row's share of its batch (0 for padding).
@@ -77,7 +78,7 @@ class Trainer:
         """Shuffled batches and their rows' shares. A short one is padded with its last row."""
         places = torch.arange(len(rows) + -len(rows) % width).view(-1, width)
         real = places < len(rows)
-        shares = (real / real.sum(1, keepdim=True)).to(device).unbind()
+        shares = (real / real.sum(1, keepdim=True)).to(device, torch.float32).unbind()
         places = places.clamp_max(len(rows) - 1)
         for _ in range(self.epochs):
             order = rows.start + torch.randperm(len(rows), generator=self.generator)
@@ -122,7 +123,7 @@ def _check_finite(*tensors: Tensor) -> None:
 def _small_steps() -> Iterator[None]:
     """Round denormal numbers to zero, on one thread, because that switch is a thread's own.
 
-    The weights of idle units decay into them, and a CPU then takes many times longer.
+    Weights that get no gradient decay into them, and a CPU then takes many times longer.
     """
     threads, flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
     torch.set_num_threads(1)
@@ -131,4 +132,4 @@ def _small_steps() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(flushing)
-        torch.set_num_threads(threads)
+        restore_threads(threads)

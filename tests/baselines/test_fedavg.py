@@ -1,0 +1,184 @@
+"""FedAvg itself, and what every baseline inherits from it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import fclkit
+from fclkit import trees
+from fclkit.baselines.settings import METHODS
+from fclkit.baselines.trainer import Trainer
+from fclkit.method import Client
+
+FEDERATED = [name for name in METHODS if name != "central"]
+
+
+def test_loss_by_hand_leaves_out_unseen_classes(started, loss_of):
+    method = started("fedavg", classes=3, width=3, hidden=3)
+    method.seen = torch.tensor([True, True, False])
+    rows = Client(0, torch.tensor([[math.log(3), 0, 9]] * 2), torch.tensor([0, 1]))
+    assert loss_of(method, rows) == pytest.approx(-(math.log(3 / 4) + math.log(1 / 4)) / 2)
+
+
+def test_clients_of_0_1_and_3_rows_that_send_2_and_6_average_to_5(digits, monkeypatch):
+    fit = Trainer.fit
+
+    def then_overwrite(self, start, sizes, *rest):
+        trained = fit(self, start, sizes, *rest)  # refuses a loss that is not finite
+        return [w.fill_({1: 2, 3: 6}[size]) for w, size in zip(trained, sizes, strict=True)]
+
+    monkeypatch.setattr(Trainer, "fit", then_overwrite)
+    scenario = fclkit.Scenario.from_indices(digits, [[np.arange(0), np.arange(1), np.arange(1, 4)]])
+    model = fclkit.run(scenario, "fedavg", budget=(1, 1)).models["fedavg"]
+    assert model.weights.unique().tolist() == [5]
+
+
+def test_clients_that_step_by_2_and_4_average_to_3(started, client, play, monkeypatch):
+    def step(self, layers, *_):
+        for layer in layers:
+            layer[0] += 2
+            layer[1] += 4
+
+    monkeypatch.setattr(Trainer, "_adam", step)
+    method = started("fedavg", epochs=1)
+    start = method.weights.zero_()
+    play(method, [client(0, [0, 1]), client(1, [0, 1])])
+    assert method.weights.unique().tolist() == [3]
+    assert not start.any()
+
+
+def test_uploads_keep_the_clients_order_across_stacks(started, client, play):
+    sizes = [5, 1, 9, 3, 12, 2, 7, 4, 11, 6]
+    method = started("fedavg")
+    uploads = play(method, [client(k, [k % 2] * size) for k, size in enumerate(sizes)])
+    assert [upload["rows"] for upload in uploads] == sizes
+    assert all(upload["weights"] is method.local[str(k)] for k, upload in enumerate(uploads))
+
+
+def test_a_local_model_is_the_clients_own_and_is_kept_only_if_asked(started, client, play):
+    clients = [client(0, [0] * 8), client(1, [1] * 8)]
+    method = started("fedavg", epochs=30, learning_rate=0.05)
+    play(method, clients)
+    for own in clients:
+        assert method.scores(own.x, own.id).argmax(1).tolist() == own.y.tolist()
+    assert not torch.equal(method.scores(own.x, own.id), method.scores(own.x))
+    assert method.scores(own.x)[:, 2:].isneginf().all()
+
+    lean = started("fedavg", local_models=False)
+    play(lean, clients)
+    assert trees.nbytes(lean.state()) < 1.2 * lean.weights.nbytes
+
+
+def test_one_client_and_one_task_come_within_2_points_of_central(digits):
+    scenario = fclkit.Scenario.from_indices(digits, [np.arange(len(digits.train_y))])
+    results = fclkit.run(scenario, ["fedavg", "central"]).results
+    assert results["central"]["accuracy"] > 90
+    assert results["fedavg"]["accuracy"] == pytest.approx(results["central"]["accuracy"], abs=2)
+
+
+def test_central_remembers_what_fedavg_forgets(digits):
+    halves = [np.flatnonzero(digits.train_y < 5), np.flatnonzero(digits.train_y >= 5)]
+    results = fclkit.run(
+        fclkit.Scenario.from_indices(digits, halves), ["fedavg", "central"]
+    ).results
+    assert results["central"]["accuracy"] > 90 > 75 > results["fedavg"]["accuracy"]
+
+
+@pytest.mark.parametrize("factor", [1e-12, 1e12])
+def test_the_features_scale_does_not_matter(digits, factor):
+    def predictions(data):
+        scenario = fclkit.Scenario.si_blurry(data, tasks=2)
+        return fclkit.run(scenario, "fedavg", budget=(2, 2)).predictions["fedavg"]
+
+    scaled = replace(digits, train_x=digits.train_x * factor, test_x=digits.test_x * factor)
+    assert np.mean(predictions(scaled) == predictions(digits)) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [*((name, {}) for name in METHODS), ("glfc", {"detection": "entropy", "threshold": 0.01})],
+)
+def test_a_run_resumed_after_every_round_is_the_same(
+    name, settings, started, client, play, tmp_path
+):
+    whole, resumed = started(name, **settings), started(name, **settings)
+    # Client 1 misses each task's last round, and client 2 joins late.
+    for task, index, ids in [(0, 0, [0, 1]), (0, 1, [0]), (1, 0, [1, 2]), (1, 1, [0, 2])]:
+        clients = [client(k, [2 * task, 2 * task + 1] * (2 + 3 * k)) for k in ids]
+        play(whole, clients, task, index)
+        play(resumed, clients, task, index)
+        trees.save(tmp_path / "state", [resumed.state(), resumed.setup.generator.get_state()])
+        state, generator = trees.load(tmp_path / "state")
+        resumed = started(name, **settings)
+        resumed.restore(state)
+        resumed.setup.generator.set_state(generator)
+    for own in (None, 0, 1, 2):
+        assert torch.equal(resumed.scores(clients[0].x, own), whole.scores(clients[0].x, own))
+
+
+@pytest.mark.parametrize("name", FEDERATED)
+def test_padding_and_neighbours_leave_a_clients_loss_alone(name, started, client, play):
+    method = started(name)
+    for task, index in [(0, 0), (0, 1), (1, 0)]:
+        play(method, [client(k, [2 * task, 2 * task + 1] * 4) for k in (0, 1)], task, index)
+    if name == "fedspace":  # the same prototypes at every draw
+        method.draw = lambda chances, count: (
+            method.prototypes[labels := chances.argmax(1, keepdim=True).expand(-1, count)],
+            labels,
+        )
+    newcomer, small = client(2, [0, 1, 2, 3, 3, 3]), client(0, [0, 2, 2, 3])
+
+    def loss(stack, rows, shares):
+        layers = method.network.layers(method.weights.expand(len(rows), -1))
+        return float(method.loss(stack)(layers, torch.tensor(rows), torch.tensor(shares)))
+
+    first = loss([newcomer], [[0, 1, 2, 3, 4, 5]], [[1 / 6] * 6])
+    second = loss([small], [[0, 1, 2, 3]], [[1 / 4] * 4])
+    rows, shares = [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 9, 9]], [[1 / 6] * 6, [1 / 4] * 4 + [0, 0]]
+    assert loss([newcomer, small], rows, shares) == pytest.approx(first + second)
+    assert loss([newcomer, small], rows[1:], shares[1:]) == pytest.approx(second)
+
+
+@pytest.mark.parametrize("name", FEDERATED)
+def test_many_small_clients_that_are_seldom_drawn(digits, name):
+    scenario = fclkit.Scenario.si_blurry(digits, tasks=2, clients=100)
+    assert max(len(rows) for task in scenario.train for rows in task) < 32
+    settings = {name: {"learning_rate": 0.02}}
+    run = fclkit.run(scenario, name, settings=settings, participation=0.1, budget=(4, 3))
+    assert run.results[name]["accuracy"] > 20
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_single_rows_single_classes_and_empty_rounds(name, started, client, play):
+    method, x = started(name), client(9, [0]).x
+    assert play(method, []) == []
+    assert method.scores(x).isneginf().all()
+    for task, index in [(0, 1), (1, 0), (1, 1)]:
+        play(method, [client(index, [2 * task])], task, index)
+    assert method.scores(x).isfinite().all()
+
+
+@pytest.mark.parametrize("name", FEDERATED)
+def test_torchs_default_dtype_does_not_matter(digits, name):
+    scenario = fclkit.Scenario.si_blurry(digits, tasks=2)
+    single = fclkit.run(scenario, name, budget=(1, 1)).models[name].weights
+    torch.set_default_dtype(torch.float64)
+    try:
+        double = fclkit.run(scenario, name, budget=(1, 1)).models[name].weights
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(double, single)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", METHODS)
+def test_cuda_agrees_with_the_cpu(digits, name):
+    scenario = fclkit.Scenario.private_classes(digits, tasks=2)
+    cpu, cuda = (
+        fclkit.run(scenario, name, budget=(2, 2), device=device).predictions[name]
+        for device in ("cpu", "cuda")
+    )
+    assert np.mean(cpu == cuda) > 0.95

@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+from fclkit.baselines.network import Network, column_scale, standardise
+
+
+def test_fisher_is_the_expected_squared_gradient_of_each_row():
+    generator = torch.Generator().manual_seed(0)
+    network, seen = Network(3, 5, 4), torch.tensor([True, False, True, True])
+    weights, x = 3 * network.initial(generator), torch.randn(6, 3, generator=generator)
+    expected, w = torch.zeros_like(weights), weights.clone().requires_grad_()
+    for row in x:
+        for log_p in network.outputs(w, row[None])[1][0, seen].log_softmax(0):
+            (gradient,) = torch.autograd.grad(log_p, w, retain_graph=True)
+            expected += log_p.detach().exp() * gradient**2 / len(x)
+    torch.testing.assert_close(network.fisher(weights, x, seen), expected)
+
+
+def test_columns_lose_their_units():
+    x = torch.randn(50, 3, generator=torch.Generator().manual_seed(0))
+    other = x * torch.tensor([1e-25, 1.0, 1e25]) + torch.tensor([0.0, 9.0, 0.0])
+    z = (x - x.mean(0)) / x.std(0, correction=0)
+    expected = z.sign() * (1 + z.abs()).log()
+    torch.testing.assert_close(standardise(other, *column_scale(other)), expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "spread"),
+    [([[0.1, 0], [0.1, 4], [0.1, 0], [0.1, 4]], [2, 2]), ([[3, -5]], [5, 5]), ([[0, 0]], [1, 1])],
+)
+def test_a_constant_column_borrows_a_spread(rows, spread):
+    assert column_scale(torch.tensor(rows, dtype=torch.float32))[1].tolist() == spread

@@ -1,0 +1,84 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fclkit
+from fclkit import catalog, experiment, tuning
+
+TUNABLE = [method for method in catalog.BUILTINS if tuning.candidates(method)]
+
+
+def test_at_most_three_candidates_and_none_for_what_a_paper_fixes():
+    assert {"fedprox", "ewc", "fedspace"} <= set(TUNABLE)
+    for method in TUNABLE:
+        assert 2 <= len(tuning.candidates(method)) <= 3
+        for name, value in (pair for tried in tuning.candidates(method) for pair in tried.items()):
+            setting = catalog.BUILTINS[method].settings[name]
+            assert setting.source != "paper"
+            assert setting.rule.check(name, value) == value
+
+
+@pytest.mark.parametrize(
+    ("full", "cut"), [((5, 50), (5, 5)), ((5, 2), (1, 1)), ((20, 1), (2, 1)), ((1, 1), (1, 1))]
+)
+def test_a_tenth_of_the_budget(full, cut):
+    assert tuning.tenth(*full) == cut
+
+
+def test_the_best_trial_wins_and_the_test_set_plays_no_part(digits, monkeypatch):
+    monkeypatch.setitem(experiment.BUDGETS["fedae"], "full", (1, 10))
+    tuned = tuning.tune(digits)
+    assert tuned == tuning.tune(replace(digits, test_x=np.full_like(digits.test_x, np.nan)))
+    for kind in ("afcl", "fedae"):
+        assert list(tuned[kind]) == TUNABLE
+        for entry in tuned[kind].values():
+            best = max(trial["accuracy"] for trial in entry["trials"])
+            assert {"settings": entry["settings"], "accuracy": best} in entry["trials"]
+    assert len({trial["accuracy"] for trial in tuned["fedae"]["ewc"]["trials"]}) > 1
+
+
+def test_the_committed_choices_come_from_todays_candidates():
+    stored = json.loads(tuning.TUNED.read_text(encoding="utf-8"))["tuned"]
+    assert "digits" in stored
+    for kinds in stored.values():
+        for kind, methods in kinds.items():
+            assert list(methods) == TUNABLE
+            for method, entry in methods.items():
+                assert [trial["settings"] for trial in entry["trials"]] == tuning.candidates(method)
+                budget = tuning.tenth(*experiment.BUDGETS[kind]["full"])
+                assert tuple(entry["budget"].values()) == budget
+
+
+def test_a_run_uses_the_committed_choice_and_says_so(digits):
+    scenario = fclkit.Scenario.si_blurry(digits)
+    result = fclkit.run(scenario, "fedprox", budget=(1, 1)).results["fedprox"]
+    assert result["settings"]["mu"] == catalog.tuned_settings("digits", "afcl", "fedprox")["mu"]
+    assert result["setting_sources"]["mu"] == "tuned"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A tuned.json of the test's own, and a tuner that answers at once."""
+    path = tmp_path / "tuned.json"
+    path.write_text('{"format": 1, "tuned": {"mnist": {}}}', encoding="utf-8")
+    monkeypatch.setattr(tuning, "TUNED", path)
+    monkeypatch.setattr(tuning, "tune", lambda *_: {"afcl": {"fedprox": {"settings": {"mu": 2}}}})
+    return path
+
+
+def test_the_command_records_built_in_datasets_only(stored, digits, tmp_path, capsys):
+    np.savez(tmp_path / "mine.npz", train_x=digits.train_x, train_y=digits.train_y)
+    tuning.main(str(tmp_path / "mine.npz"))
+    tuning.main("digits")
+    assert capsys.readouterr().out == "afcl: fedprox.mu=2\n" * 2
+    assert list(json.loads(stored.read_text(encoding="utf-8"))["tuned"]) == ["digits", "mnist"]
+
+
+def test_the_command_leaves_a_newer_file_alone(stored, capsys):
+    stored.write_text('{"format": 2}', encoding="utf-8")
+    with pytest.raises(SystemExit):
+        tuning.main("digits")
+    assert "Upgrade fclkit" in capsys.readouterr().err
+    assert stored.read_text(encoding="utf-8") == '{"format": 2}'
