@@ -12,7 +12,6 @@ from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
 from fclkit.analytic.stored import Upload
 from fclkit.data.source import Source, open_source
 from fclkit.errors import FclkitError
-from fclkit.files import locked
 from fclkit.progress import note
 from fclkit.sites import matching
 
@@ -38,8 +37,7 @@ def write_upload(
     columns = None if source.columns is None else list(source.columns)
     statistics = _summed(source, columns, where)
     upload = Upload(statistics, columns, source.description, source.backbone, site, batch)
-    with locked(out):
-        stored.write(out, upload)
+    stored.write(out, upload)
     note(f"Wrote {out}: {matching.described(statistics)}.")
     if exposed := statistics.labels[statistics.counts.numpy() < FEW_ROWS].tolist():
         note(

@@ -21,7 +21,9 @@ class Ledger:
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self.by_id = {entry.id: entry for entry in entries}
-        self.by_name = {(e.site, e.batch): e for e in self.by_id.values() if e.site is not None}
+        self.by_name: dict[tuple[str | None, str | None], Entry] = {
+            (e.site, e.batch): e for e in self.by_id.values() if e.site is not None
+        }
 
     def admit(self, path: Path, upload: Upload) -> bool:
         """Enter the upload, and say whether its rows are new."""
