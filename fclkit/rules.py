@@ -64,6 +64,7 @@ MAX_CLIENTS = 100_000
 MAX_TASKS = 1_000
 MAX_WIDTH = 16_384
 MAX_CLASSES = 20_000
+MAX_LABEL = 1_000  # characters; NumPy pads every label to the longest
 
 ALPHA = Number(0, above=True)
 CLIENTS = Number(1, MAX_CLIENTS, whole=True)

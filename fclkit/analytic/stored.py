@@ -22,7 +22,6 @@ from fclkit.files import StrPath, atomic
 
 FORMAT = 1
 TENSORS = {"gram": "F64", "sums": "F64", "counts": "I64"}
-MAX_LABEL = 1_000  # characters; NumPy pads every label to the longest
 MAX_HEADER = 40_000_000  # bytes; escaping can double it, and safetensors opens 100 MB
 
 
@@ -175,7 +174,7 @@ def _header_flaw(header: dict, kind: type[Contents], classes: int, width: int) -
     demands: dict[str, tuple[Callable[[Any], bool], str]] = {
         "labels": (
             lambda labels: _are_labels(labels) and len(labels) == classes,
-            f"one for each class, of one type, sorted, distinct and at most {MAX_LABEL:,} "
+            f"one for each class, of one type, sorted, distinct and at most {rules.MAX_LABEL:,} "
             "characters long",
         ),
         "columns": (
@@ -217,7 +216,7 @@ def _are_labels(labels: Any) -> bool:
         _all(labels, bool)
         or (_all(labels, int) and all(-(2**63) <= label < 2**63 for label in labels))
         or (_all(labels, float) and all(label.is_integer() for label in labels))
-        or (_all(labels, str) and all(len(label) <= MAX_LABEL for label in labels))
+        or (_all(labels, str) and all(len(label) <= rules.MAX_LABEL for label in labels))
     ) and np.unique(labels).tolist() == labels
 
 

@@ -1,13 +1,14 @@
 """Features in a .npz file, read a few rows at a time."""
 
-import zlib
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import repeat
 from math import prod
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
@@ -16,26 +17,26 @@ from fclkit.data.batches import Batch, Source, batch_rows, listing
 from fclkit.errors import FclkitError
 from fclkit.rules import check_size
 
-KEYS = ("train_x", "train_y", "test_x", "test_y", "classes")
+KEYS = {  # by spelling, in lower case and by preference
+    **{key: key for key in ("train_x", "train_y", "test_x", "test_y", "classes")},
+    **{f"{axis}_{part}": f"{part}_{axis}" for part in ("train", "test") for axis in "xy"},
+    **{axis: f"train_{axis}" for axis in "xy"},
+}
 
 
 def open_npz(path: Path, labelled: bool) -> Source:
     with _opened(path) as archive:
-        keys = [name.removesuffix(".npy") for name in archive.namelist()]
+        held, keys = _held(archive), _keys(archive)
         parts = [part for part in ("train", "test") if {f"{part}_x", f"{part}_y"} & set(keys)]
         needed = [f"{part}_{axis}" for part in parts or ["train"] for axis in "xy"[: 1 + labelled]]
         if missing := [key for key in needed if key not in keys]:
             raise FclkitError(
-                f"{path} lacks {' and '.join(missing)}; it has: {listing(keys)}. Save train_x and "
+                f"{path} lacks {' and '.join(missing)}; it has: {listing(held)}. Save train_x and "
                 "train_y, and if you wish test_x, test_y and classes."
             )
         shapes = {key: _shape(path, archive, key) for key in needed}
         width = _check_shapes(path, shapes)
-        names = None
-        if labelled and "classes" in keys:
-            _shape(path, archive, "classes")
-            with archive.open("classes.npy") as file:
-                names = tuple(_text(npy.read_array(file)).ravel().tolist())
+        names = _class_names(path, archive, parts) if labelled and "classes" in keys else None
 
     def batches() -> Iterator[Batch]:
         step = batch_rows(width)
@@ -44,12 +45,12 @@ def open_npz(path: Path, labelled: bool) -> Source:
                 xs = _rows(archive, f"{part}_x", step)
                 ys = _rows(archive, f"{part}_y", step) if labelled else repeat(None)
                 for index, (x, y) in enumerate(zip(xs, ys, strict=labelled)):
-                    x = _features(x, f"{path}: {part}_x", index * step)
+                    x = _features(x, f"{path}: {keys[f'{part}_x']}", index * step)
                     if y is not None:
-                        y = _labels(y.ravel(), names, f"{path}: {part}_y", index * step)
+                        y = _labels(y.ravel(), names, f"{path}: {keys[f'{part}_y']}", index * step)
                     yield Batch(x, y, part=part)
 
-    others = [key for key in keys if key not in KEYS]
+    others = [name for name in held if name not in keys.values()]
     notes = (f"These arrays were passed over: {listing(others)}.",) if others else ()
     return Source(batches, notes=notes, class_names=names)
 
@@ -61,11 +62,39 @@ def _opened(path: Path) -> Iterator[ZipFile]:
             yield archive
     except FclkitError:
         raise
-    except (OSError, EOFError, KeyError, ValueError, BadZipFile, zlib.error) as error:
+    except Exception as error:  # those of zipfile and of NumPy's header parser share no base
         raise FclkitError(
             f"Could not read {path} as a .npz file ({error}). Copy it again, or save it again "
             "with numpy.savez."
         ) from error
+
+
+def _held(archive: ZipFile) -> list[str]:
+    return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
+def _keys(archive: ZipFile) -> dict[str, str]:
+    """What the file calls each array that is read."""
+    spelt = {name.lower(): name for name in sorted(_held(archive))}
+    return {KEYS[spelling]: spelt[spelling] for spelling in reversed(KEYS) if spelling in spelt}
+
+
+def _array(archive: ZipFile, key: str) -> IO[bytes]:
+    return archive.open(f"{_keys(archive)[key]}.npy")
+
+
+def _class_names(path: Path, archive: ZipFile, parts: list[str]) -> tuple[str, ...] | None:
+    """Names by integer label, or None if `classes` only lists the labels, as np.unique does."""
+    _shape(path, archive, "classes")
+    with _array(archive, "classes") as file:
+        classes = npy.read_array(file).ravel()
+    is_list = classes.dtype.kind in "iuf"
+    for part in parts:
+        for y in _rows(archive, f"{part}_y", batch_rows(1)):
+            if y.dtype.kind in "bSU":
+                return None
+            is_list = is_list and bool(np.isin(y, classes).all())
+    return None if is_list else tuple(_text(classes).tolist())
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -74,7 +103,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def _shape(path: Path, archive: ZipFile, key: str) -> tuple[int, ...]:
-    with archive.open(f"{key}.npy") as file:
+    with _array(archive, key) as file:
         shape, _, dtype = _header(file)
     kinds, mend = ("biuf", "float") if key.endswith("_x") else ("biufSU", "str")
     if dtype.kind not in kinds:
@@ -106,15 +135,23 @@ def _check_shapes(path: Path, shapes: dict[str, tuple[int, ...]]) -> int:
 
 
 def _rows(archive: ZipFile, key: str, step: int) -> Iterator[np.ndarray]:
-    with archive.open(f"{key}.npy") as file:
+    with _array(archive, key) as file:
         (count, *rest), by_column, dtype = _header(file)
-        if by_column:  # as pandas gives them; a row is then spread over the whole file
-            whole = np.frombuffer(file.read(), dtype).reshape((count, *rest), order="F")
-            yield from (whole[at : at + step] for at in range(0, count, step))
+        shapes = ((at, (min(step, count - at), *rest)) for at in range(0, count, step))
+        size = dtype.itemsize
+        if not by_column:
+            for _, shape in shapes:
+                yield np.frombuffer(file.read(size * prod(shape)), dtype).reshape(shape)
             return
-        for at in range(0, count, step):
-            shape = (min(step, count - at), *rest)
-            yield np.frombuffer(file.read(dtype.itemsize * prod(shape)), dtype).reshape(shape)
+        # As pandas gives them. A row is spread over the whole array, and a zip file seeks slowly.
+        with TemporaryFile() as spool:
+            shutil.copyfileobj(file, spool)
+            for at, shape in shapes:
+                pieces = []
+                for column in range(prod(rest)):
+                    spool.seek(size * (column * count + at))
+                    pieces.append(spool.read(size * shape[0]))
+                yield np.frombuffer(b"".join(pieces), dtype).reshape(shape, order="F")
 
 
 def _features(x: np.ndarray, where: str, start: int) -> np.ndarray:

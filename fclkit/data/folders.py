@@ -1,11 +1,13 @@
 """Which images a folder holds, of which class, and in which part."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 
+from fclkit.data.batches import listing
 from fclkit.data.images import Images
 from fclkit.data.names import tidy
 from fclkit.errors import FclkitError
@@ -14,11 +16,12 @@ SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
-CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r"}
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r", "@eadir"}
 PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    name + ending: names[0]
+    for names in (("train", "training"), ("test", "testing"), ("val", "valid", "validation"))
+    for name in names
+    for ending in ("", "_set", "_data", "_images")
 }
 ANNOTATIONS = "val_annotations.txt"  # Tiny-ImageNet's
 
@@ -47,6 +50,7 @@ def labelled(root: Path) -> tuple[dict[str, Images], list[str]]:
             if folders.pop("test", None):
                 notes.append("The test folder was passed over, as it has no labels.")
     parts |= {part: _by_class(root, found, depth) for part, found in folders.items()}
+    notes += _doubts(folders.get("train", []), depth)
     if "val" in parts and "test" not in parts:
         parts["test"] = parts.pop("val")
     return {part: parts[part] for part in ("train", "val", "test") if part in parts}, notes
@@ -90,10 +94,7 @@ def _images_under(root: Path) -> tuple[list[File], list[str]]:
             f"{root} holds no images ({', '.join(sorted(SUFFIXES))}). Give a folder of class "
             "folders, or the path of a table or .npz file itself."
         )
-    notes = [
-        f"Passed over, as not images or empty: {', '.join(sorted(others)[:3])}"
-        + (f" and {len(others) - 3:,} more." if len(others) > 3 else ".")
-    ]
+    notes = [f"Passed over, as not images or empty: {listing(sorted(others), most=8)}."]
     return sorted(files), notes if others else []
 
 
@@ -139,6 +140,21 @@ def _by_class(root: Path, files: list[File], depth: int) -> Images:
     names = {name: tidy(name) for name in _names(files, depth)}
     labels = np.array([names[file[depth]] for file in files])
     return Images([root.joinpath(*file) for file in files], labels)
+
+
+def _doubts(files: list[File], depth: int) -> list[str]:
+    """A note if the folders inside the class folders look more like classes than those do."""
+    inside = defaultdict(set)
+    for file in files:
+        inside[file[depth]].update(file[:-1][depth + 1 : depth + 2])
+    shared = set.intersection(*inside.values()) if inside else set()
+    if len(shared) < (1 if len(inside) == 1 else 2):
+        return []
+    return [
+        f"The classes are {listing(list(inside), most=8)}, not the folders inside "
+        f"({listing(sorted(shared), most=8)}). If those are the classes, give the folder that "
+        "holds them, or call the outer folders train and test."
+    ]
 
 
 def _annotated(root: Path, files: list[File], annotations: Path) -> Images:

@@ -1,10 +1,11 @@
 """CSV, TSV, xlsx and Parquet files as a header and chunks of cells, whatever those mean."""
 
 import csv
+import re
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -32,6 +33,8 @@ class Grid:
     notes: tuple[str, ...] = ()
     delimiter: str = ""
     index: tuple[str, ...] = ()  # columns that the file itself calls an index
+    is_numbered: bool = False  # whether the first column counts the rows
+    blank: str = "is empty"  # what to say of a cell without a value
 
 
 def open_grid(path: Path, landmark: str) -> Grid:
@@ -79,10 +82,9 @@ def _encoding(path: Path) -> str:
     with path.open("rb") as file:
         blocks = iter(lambda: b"".join(file.readlines(1 << 16)), b"")
         # Plain ASCII says nothing, and the first accent may come late.
-        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    if b"\0" in sample and len(sample) % 2:
-        sample += b"\0"  # UTF-16, cut inside a line end
-    known = ["utf_16", "utf_16_le", "utf_16_be"] if b"\0" in sample else ["utf_8", "cp1252"]
+        sample = next((block for block in blocks if not block.isascii()), b"")
+    sample += b" " * (len(sample) % 2)  # a block may end between a character's two bytes
+    known = ["utf_8", "utf_16", "cp1252"]
     # Numbers look like no language, so any decoding counts, and valid UTF-8 is no accident.
     matches = from_bytes(sample, cp_isolation=known, threshold=100, preemptive_behaviour=False)
     if not matches:
@@ -95,15 +97,14 @@ def _delimiter(path: Path, encoding: str, landmark: str) -> str:
     with path.open(encoding=encoding) as file:
         lines = list(islice((line for line in file if line.strip(" \t\n,;|")), HEAD))
     # Labels such as a|b may hold a separator that the header does not.
-    headers = "".join(line for line in lines if landmark.casefold() in line.casefold())
-    candidates = "".join(set(headers) & set(DELIMITERS)) or DELIMITERS
+    named = re.compile(rf"(?<!\w){re.escape(landmark)}(?!\w)", re.IGNORECASE).search
+    candidates = set("".join(filter(named, lines))) & set(DELIMITERS) or set(DELIMITERS)
+    if not (lines := [line for line in lines if not candidates.isdisjoint(line)]):
+        return ","  # one column
     sniffer = csv.Sniffer()
     sniffer.preferred = list(DELIMITERS)
-    middle = len(lines) // 2  # clear of titles and footers
-    try:
-        return sniffer.sniff("".join(lines[middle:-1][:3] or lines[-1:]), candidates).delimiter
-    except csv.Error:  # one column
-        return ","
+    # One line, clear of titles and footers: given several, a faulty row would make it give up.
+    return sniffer.sniff(lines[len(lines) // 2], "".join(candidates)).delimiter
 
 
 def _open_xlsx(path: Path, landmark: str) -> Grid:
@@ -124,9 +125,11 @@ def _open_xlsx(path: Path, landmark: str) -> Grid:
             f"{path} has several sheets that could be the data: {listing(sheets)}. "
             "Save the right one as a file of its own, or hide the others."
         )
-    sheet = (sheets or names)[0]
-    notes = (f"Only the sheet {sheet!r} was read.",) if len(heads) > 1 else ()
-    return _below_header(path, partial(rows, sheet), landmark, notes=notes)
+    if not sheets:
+        raise FclkitError(f"{path} is empty in every visible sheet. Show the one with the data.")
+    notes = (f"Only the sheet {sheets[0]!r} was read.",) if len(heads) > 1 else ()
+    grid = _below_header(path, partial(rows, sheets[0]), landmark, notes=notes)
+    return replace(grid, blank="is empty, or is a formula that was saved without its value")
 
 
 def as_text(cell: Any) -> str:
@@ -164,7 +167,8 @@ def _filled(rows: Rows) -> Generator[Row, None, None]:
 
 def _head(rows: Rows) -> list[Row]:
     with closing(_filled(rows)) as filled:
-        return [(number, [tidy(cell) for cell in cells]) for number, cells in islice(filled, HEAD)]
+        head = [(number, [tidy(cell) for cell in cells]) for number, cells in islice(filled, HEAD)]
+    return [row for row in head if any(row[1])]
 
 
 def _wide(head: list[Row]) -> list[Row]:
@@ -185,6 +189,10 @@ def _below_header(
     if not head:
         raise FclkitError(f"{path} is empty. It needs a header and rows below it.")
     start, header = (_marked(head, landmark) or _wide(head))[0]
+    if "\0" in "".join(header):
+        raise FclkitError(
+            f"{path} is not text, or is UTF-16 without a byte-order mark. Save it as CSV in UTF-8."
+        )
     if above := sum(number < start for number, _ in head):
         notes += (f"The header is row {start}; the {above} filled row(s) above were passed over.",)
     while not header[-1]:
@@ -195,7 +203,8 @@ def _below_header(
         if any(map(str.strip, cells[width:])):
             raise FclkitError(
                 f"{path}, row {number} has more cells than the header has names ({width}). "
-                "Name every column, and quote text or numbers that hold the separator."
+                "Name every column (call a saved index 'id'), and quote text or numbers that hold "
+                "the separator."
             )
         return cells[:width] + [""] * (width - len(cells))
 
@@ -206,7 +215,10 @@ def _below_header(
                 cells = [row[1] if len(row[1]) == width else fitted(*row) for row in chunk]
                 yield [number for number, _ in chunk], np.array(cells, dtype=object)
 
-    return Grid(header, chunks, notes, delimiter)
+    first = [cells[0] for number, cells in head if number > start]
+    numbers = [str(number) for number in range(len(first) + 1)]
+    is_numbered = len(first) > 3 and first in (numbers[:-1], numbers[1:])
+    return Grid(header, chunks, notes, delimiter, is_numbered=is_numbered)
 
 
 _OPENERS = {

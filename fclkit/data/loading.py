@@ -2,16 +2,14 @@
 
 import os
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
 from fclkit.data.batches import Batch, listing
 from fclkit.data.dataset import Dataset, held_out
-from fclkit.data.names import check_dataset
+from fclkit.data.names import check_dataset, look_alikes
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
 from fclkit.files import StrPath
@@ -55,8 +53,9 @@ def load(
     if not test:
         held = held_out(_strata(train), TEST_SHARE, seed)
         if not held.any():
+            within = " in one task" if "task" in train else ""
             raise FclkitError(
-                f"No class of {dataset} has two rows, so none can be held out for testing. "
+                f"No class of {dataset} has two rows{within}, so none can be held out for testing. "
                 "Check that the labels are classes, and not identifiers or measurements."
             )
         train, test = ({key: rows[mask] for key, rows in train.items()} for mask in (~held, held))
@@ -67,6 +66,11 @@ def load(
     for key in train.keys() & {"y", "client", "task"}:
         both = _integers_if_all(np.concatenate([train[key], test[key]]))
         train[key], test[key] = np.split(both, [len(train[key])])
+    if "task" in train and train["task"].dtype.kind == "U":  # "t10" comes before "t2"
+        notes.append(
+            "The tasks are not plain integers, so they run in alphabetical order: "
+            f"{listing(np.unique(train['task']).tolist())}. Number them for another order."
+        )
     dtype = np.result_type(train["x"], test["x"])
 
     return Dataset(
@@ -78,7 +82,7 @@ def load(
         backbone=source.backbone,
         backbone_s=sum(batch.seconds for batch in parts["train"] + parts["test"]),
         notes=(*notes, *_label_notes(train["y"], test["y"])),
-        class_names=source.class_names if train["y"].dtype.kind == "i" else None,
+        class_names=source.class_names,
         image_shape=source.image_shape,
         train_client=train.get("client"),
         train_task=train.get("task"),
@@ -115,9 +119,7 @@ def _label_notes(train: np.ndarray, test: np.ndarray) -> list[str]:
     notes = []
     if untrained := [str(label) for label in np.setdiff1d(test, train)]:
         notes.append(f"These classes have test rows but no training rows: {listing(untrained)}.")
-    labels = [str(label) for label in np.union1d(train, test)]
-    gists = [normalize("NFKC", label).casefold().removesuffix(".0").strip(".") for label in labels]
-    counts = Counter(gists)
-    if alike := [label for label, gist in zip(labels, gists, strict=True) if counts[gist] > 1]:
+    groups = look_alikes(str(label) for label in np.union1d(train, test))
+    if alike := [label for group in groups for label in group]:
         notes.append(f"These labels look alike, but are kept apart: {listing(alike)}.")
     return notes

@@ -1,7 +1,10 @@
 """What `dataset=` may be. Free of torch and NumPy, so that a wrong value is refused at once."""
 
 import os
+import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 
 from fclkit.errors import FclkitError, unknown
 
@@ -24,4 +27,13 @@ def check_dataset(value: object) -> str:
 
 def tidy(text: str) -> str:
     """A label or a column's name without the spaces around it, and with accents in one form."""
-    return unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").strip()
+
+
+def look_alikes(labels: Iterable[str]) -> list[list[str]]:
+    """Groups of labels that may be one class in several spellings, such as 7, 7.0 and 007."""
+    groups = defaultdict(list)
+    for label in labels:
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        groups[re.sub(r"^0+(?=\d)|(?<=\d)[.,]0+$|\.$", "", plain)].append(label)
+    return [group for group in groups.values() if len(group) > 1]

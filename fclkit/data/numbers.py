@@ -16,7 +16,8 @@ MEND = "Save all numbers with one decimal mark, and without thousands separators
 class Numbers:
     """Reads one file's cells, chunk by chunk, and remembers how they write fractions."""
 
-    def __init__(self, delimiter: str) -> None:
+    def __init__(self, delimiter: str, blank: str) -> None:
+        self._blank = blank
         self._usual = "," if delimiter == ";" else "."
         self._first: dict[str, str] = {}  # by mark: the first cell with it, for a message
         self._proven = False  # whether some cell's mark cannot be a thousands separator
@@ -37,7 +38,7 @@ class Numbers:
         if not np.isfinite(values).all():
             at = int(np.isfinite(values).argmin())
             if not cells[at].strip():
-                raise FclkitError(f"{place(at)} is empty. Fill it in, or remove the row.")
+                raise FclkitError(f"{place(at)} {self._blank}. Fill it in, or remove the row.")
             raise FclkitError(
                 f"{place(at)}: {cells[at][:60]!r} is not a finite number. Mend the cell, or "
                 f"remove the column if it is no feature. {MEND}"

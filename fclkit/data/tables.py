@@ -14,12 +14,11 @@ from fclkit.data.grids import Chunk, Grid, as_text, open_grid
 from fclkit.data.names import tidy
 from fclkit.data.numbers import Numbers
 from fclkit.errors import FclkitError
-from fclkit.rules import check_size
+from fclkit.rules import MAX_LABEL, check_size
 
 ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|index|id", re.IGNORECASE)
 NO_NAME = re.compile(r"(Unnamed: \d+)?")  # the latter is what pandas makes of the former
 TOTALS = {"total", "totals", "grand total", "sum"}
-MAX_LABEL = 1_000  # characters
 
 
 def open_table(
@@ -51,6 +50,13 @@ def open_table(
     if passed := [name or f"column {at + 1}" for at, name in enumerate(header) if at not in used]:
         why = "not among the model's" if columns else "an index; rename one to make it a feature"
         notes += (f"Columns passed over ({why}): {listing(passed)}.",)
+    if split := [header[roles[role]] for role in ("client", "task") if labelled and role in roles]:
+        notes += (f"Columns that say who holds what, and are no features: {listing(split)}.",)
+    if grid.is_numbered and 0 in features and not columns:
+        notes += (
+            f"The column {header[0]!r} counts the rows, but is used as a feature. "
+            "If it is a saved index, call it 'id'.",
+        )
     table = _Table(path, grid, features, roles if labelled else {}, unnamed)
     return Source(table.batches, columns=names, notes=notes)
 
@@ -104,7 +110,7 @@ class _Table:
     unnamed: list[int]  # these must be empty
 
     def batches(self) -> Iterator[Batch]:
-        numbers = Numbers(self.grid.delimiter)
+        numbers = Numbers(self.grid.delimiter, self.grid.blank)
         last_row, last_label, totals = 0, "", 0
         for chunk in self.grid.chunks():
             self._check_unnamed(chunk)
@@ -146,12 +152,29 @@ class _Table:
         return x
 
     def _names(self, chunk: Chunk, column: int) -> np.ndarray:
-        names = [tidy(cell) for cell in _text(chunk, [column]).ravel()]
-        for row, name in zip(chunk[0], names, strict=True):
-            if not 0 < len(name) <= MAX_LABEL:
-                fault = f"is longer than {MAX_LABEL:,} characters" if name else "is empty"
-                raise FclkitError(f"{self._place(row, column)} {fault}. Mend or remove the row.")
+        header, delimiter = self.grid.header, self.grid.delimiter
+        cells = _text(chunk, [column]).ravel()
+        names = [tidy(cell) for cell in cells]
+        for at, (cell, name) in enumerate(zip(cells, names, strict=True)):
+            if not name:
+                fault = self.grid.blank
+            elif "\n" in cell and delimiter and cell.count(delimiter) >= len(header) - 1:
+                fault = "runs on into the rows below, after a stray quotation mark"
+            elif len(name) > MAX_LABEL:
+                fault = f"is longer than {MAX_LABEL:,} characters"
+            elif name == header[column] and self._repeats_header(chunk, at):
+                fault = "is part of a second header"
+            else:
+                continue
+            raise FclkitError(
+                f"{self._place(chunk[0][at], column)} {fault}. Mend or remove the row."
+            )
         return np.array(names)
+
+    def _repeats_header(self, chunk: Chunk, at: int) -> bool:
+        """As in files that were joined. Columns called 0, 1, … would pass for a sample."""
+        cells = chunk[1]
+        return isinstance(cells, np.ndarray) and list(map(tidy, cells[at])) == self.grid.header
 
     def _check_unnamed(self, chunk: Chunk) -> None:
         for column in self.unnamed:

@@ -104,7 +104,15 @@ def cluster(jobs: list[Job], address: str) -> Iterator[Start]:
         if not client.nthreads():
             note(f"Waiting for a worker. Start one with: dask worker {address} --nthreads 1")
         executor = client.get_executor(pure=False)
-        executor.submit(inputs.check_devices, {job.value("device") for job in jobs}).result()
+        try:
+            executor.submit(inputs.check_devices, {job.value("device") for job in jobs}).result()
+        except FclkitError:
+            raise
+        except Exception as error:  # Dask passes on whatever a remote import raised
+            raise FclkitError(
+                f"The cluster at {address} cannot run fclkit ({error!r}). Install the same "
+                "'fclkit[dask]' for the scheduler and every worker, and start them again."
+            ) from error
         stop = distributed.Event(f"fclkit-stop-{uuid.uuid4()}")
 
         def start(job: Job, tag: str) -> Future[Outcome]:

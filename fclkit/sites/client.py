@@ -1,5 +1,6 @@
 """A site's rows into its upload, without ever holding them all."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,6 +33,11 @@ def write_upload(
         raise FclkitError(f"{out} exists and is not an upload, so it stays. Give another --out.")
     where = devices.for_float64(device)
     source = open_source(data, backbone=backbone, label=label, device=device, labelled=True)
+    if twice := [name for name, count in Counter(source.class_names).items() if count > 1]:
+        raise FclkitError(
+            f"{data} has several classes called {matching.listed(twice)}. Sites know a class by "
+            "its name, so give each its own."
+        )
     for remark in source.notes:
         note(remark)
     columns = None if source.columns is None else list(source.columns)
@@ -70,7 +76,7 @@ def _blocks(source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     names = None if source.class_names is None else np.array(source.class_names)
     for batch in source.batches():
         x, y = batch.x, np.asarray(batch.y)
-        y = names[y] if names is not None and y.dtype.kind == "i" else y
+        y = y if names is None else names[y]
         while len(x):
             xs.append(x[:room])
             ys.append(matching.label_texts(y[:room]))

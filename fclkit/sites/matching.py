@@ -9,11 +9,13 @@ import numpy as np
 import torch
 
 from fclkit.analytic.statistics import Statistics
-from fclkit.analytic.stored import MAX_LABEL, Contents, Upload
+from fclkit.analytic.stored import Contents, Upload
+from fclkit.data.batches import listing
 from fclkit.data.loading import INTEGER
 from fclkit.data.names import tidy
 from fclkit.errors import FclkitError
 from fclkit.progress import note
+from fclkit.rules import MAX_LABEL
 
 
 def label_texts(labels: np.ndarray) -> np.ndarray:
@@ -126,9 +128,8 @@ def require_same_columns(
         note(f"There are no column names in {nameless}, so columns are matched by position.")
 
 
-def listed(values: Sequence[object], most: int = 8) -> str:
-    more = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(map(repr, values[:most])) + more
+def listed(values: Sequence[object]) -> str:
+    return listing([repr(value) for value in values], most=8)
 
 
 def counted(number: int, noun: str) -> str:

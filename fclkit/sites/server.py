@@ -1,7 +1,5 @@
 """Uploads into the model, one at a time in memory and all at once on disk."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +8,7 @@ from fclkit import progress, rules
 from fclkit.analytic import heads, stored
 from fclkit.analytic.soundness import MAX_ROWS
 from fclkit.analytic.stored import Entry, Model, Upload
+from fclkit.data.names import look_alikes
 from fclkit.errors import FclkitError
 from fclkit.files import locked
 from fclkit.progress import note
@@ -113,10 +112,7 @@ def _with_upload(model: Model | None, path: Path, upload: Upload) -> Model:
 
 
 def _warn(model: Model) -> None:
-    spellings = defaultdict(list)
-    for label in matching.label_texts(model.statistics.labels).tolist():
-        spellings[re.sub(r"^0+(?=\d)|(?<=\d)\.0+$", "", label.strip().casefold())].append(label)
-    if alike := [labels for labels in spellings.values() if len(labels) > 1]:
+    if alike := look_alikes(matching.label_texts(model.statistics.labels).tolist()):
         note(
             f"Warning: these labels look alike, but are separate classes: {matching.listed(alike)}."
         )

@@ -1,3 +1,6 @@
+import tracemalloc
+from zipfile import ZipFile
+
 import numpy as np
 import pytest
 
@@ -40,6 +43,47 @@ def test_every_form_gives_the_same_arrays(saved, change):
     assert np.array_equal(data.train_x, X)
     assert np.array_equal(data.train_y, Y)
     assert (data.test_y.tolist(), data.name, data.notes) == ([30, 10, 20, 10], "a.npz", ())
+
+
+@pytest.mark.parametrize("keys", [("X_train", "y_train"), ("X", "y")])
+def test_the_usual_other_keys_are_read(saved, keys):
+    others = {"X": X[:9], "y": Y[:9]} | dict(zip(keys, (X, Y), strict=True))
+    data = fclkit.load(saved(train_x=None, train_y=None, **others))
+    assert data.fingerprint == fclkit.load(saved()).fingerprint
+    assert data.notes == (() if "X" in keys else ("These arrays were passed over: X, y.",))
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "names"),
+    [
+        ([1, 2], [1, 2, 3], None),
+        ([10, 20], [10, 20], None),
+        (["10", "20"], ["10", "20"], None),
+        ([0, 1], [10, 20], ("10", "20")),
+    ],
+)
+def test_classes_that_only_list_the_labels_rename_none(saved, labels, classes, names):
+    y = np.tile(labels, 100)
+    data = fclkit.load(saved(train_y=y, test_y=y[:4], classes=classes))
+    assert (data.classes.tolist(), data.class_names) == ([int(one) for one in labels], names)
+
+
+def test_an_array_from_pandas_is_streamed_too(saved):
+    x = np.zeros((30_000, 16), order="F")
+    source = open_source(saved(train_x=x, test_x=None, test_y=None), labelled=False)
+    tracemalloc.start()
+    rows = sum(len(batch.x) for batch in source.batches())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rows == len(x)
+    assert peak < x.nbytes * 0.75  # shutil's buffers are of 1 MiB on Windows
+
+
+def test_a_broken_header_is_refused(tmp_path):
+    with ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("train_x.npy", b"\x93NUMPY\x01\x00\x03\x00{(\n")
+    with pytest.raises(FclkitError, match="Could not read"):
+        open_source(tmp_path / "a.npz", labelled=False)
 
 
 def test_half_precision_is_widened_and_classes_are_named(saved):

@@ -18,7 +18,7 @@ def listed(root, **options):
     }
 
 
-@pytest.mark.parametrize("test", ["test", "val", "Validation"])
+@pytest.mark.parametrize("test", ["test", "val", "Validation", "test_set"])
 def test_parts_and_pixels(tmp_path, write_images, test):
     pixels = write_images(tmp_path, "train/NA/a.png", "train/007/a.png", f"{test}/NA/a.png")
     data = fclkit.load(tmp_path, "pixels")
@@ -32,6 +32,7 @@ def test_clutter_changes_nothing_and_other_files_are_reported(tmp_path, write_im
     clean = listed(tmp_path)
     assert [label for _, label in clean.values()] == ["cat", "cat", "dog"]
     write_images(tmp_path, "__MACOSX/cat/a.png", "cat/.ipynb_checkpoints/a.png", "dog/._a.png")
+    write_images(tmp_path, "cat/@eaDir/a.PNG/thumbnail.jpg")
     for name in (".DS_Store", "cat/Thumbs.db", "dog/b.heic"):
         (tmp_path / name).write_bytes(b"?")
     (tmp_path / "fox").mkdir()
@@ -74,6 +75,21 @@ def test_unclear_layouts_are_refused(tmp_path, write_images, names, message):
     write_images(tmp_path, *names)
     with pytest.raises(FclkitError, match=message):
         fclkit.load(tmp_path, "pixels")
+
+
+@pytest.mark.parametrize(
+    ("folders", "words"),
+    [
+        ("old/cat old/dog new/cat new/dog", "are new, old, not the folders inside (cat, dog)"),
+        ("unzipped/cat", "are unzipped, not the folders inside (cat)"),
+        ("cat/images dog/images", ""),
+        ("cat", ""),
+    ],
+)
+def test_folders_that_may_be_the_real_classes_get_a_note(tmp_path, write_images, folders, words):
+    write_images(tmp_path, *(f"{folder}/a.png" for folder in folders.split()))
+    notes = open_source(tmp_path, backbone="pixels").notes
+    assert [words in note for note in notes] == [True] * bool(words)
 
 
 def test_a_val_folder_beside_a_test_folder_is_left_out_with_a_note(tmp_path, write_images):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from openpyxl import load_workbook
 
 import fclkit
 from fclkit import FclkitError
@@ -58,6 +59,9 @@ TEXTS = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "old Mac": CLEAN.replace("\n", "\r"),
     "minus sign": CLEAN.replace("-2.5", "−2.5"),
+    "zero-width space": "\u200b\n"
+    + CLEAN.replace("label", "label\u200b").replace("NA", "\ufeffNA"),
+    "long preamble": "A remark, one of many\n" * 9 + FRAME.to_csv(index=False, sep=";"),
     "split accent": CLEAN.replace("é", "e\u0301"),
 }
 
@@ -67,9 +71,16 @@ def test_text_as_people_save_it(written, form):
     assert read(written(TEXTS[form])) == whole(FRAME)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_encodings(written, encoding):
-    assert read(written(TEXTS["decimal commas"], encoding)) == whole(FRAME)
+    mark = "\ufeff" if encoding == "utf-16-be" else ""
+    assert read(written(mark + TEXTS["decimal commas"], encoding)) == whole(FRAME)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_needs_its_mark(written, encoding):
+    with pytest.raises(FclkitError, match="byte-order mark"):
+        read(written(CLEAN, encoding))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
@@ -115,13 +126,17 @@ TYPED = {
 
 @pytest.mark.parametrize("name", TYPED)
 def test_typed_files(tmp_path, name):
-    TYPED[name](tmp_path / name)
-    if name.endswith("xlsx"):  # a spreadsheet takes =1+1 for a formula, of which no value is kept
-        with pytest.raises(FclkitError, match=r"row (7|10), column 'label' is empty"):
-            read(tmp_path / name)
-        assert read(tmp_path / name, labelled=False)[:2] == whole(FRAME)[:2]
-    else:
-        assert read(tmp_path / name) == whole(FRAME)
+    path = tmp_path / name
+    TYPED[name](path)
+    if name.endswith("xlsx"):  # pandas writes =1+1 as a formula, and no value for it
+        with pytest.raises(FclkitError, match=r"row (7|10), column 'label' is empty, or.*formula"):
+            read(path)
+        book = load_workbook(path)
+        for row in book.worksheets[-1].rows:
+            if row[-1].data_type == "f":
+                row[-1].data_type = "s"
+        book.save(path)
+    assert read(path) == whole(FRAME)
 
 
 def test_a_spreadsheets_labels_stay_as_shown(tmp_path):
@@ -157,10 +172,14 @@ def test_two_sheets_of_data_are_refused(tmp_path):
         ('a,label\n"1,234",x\n56,y\n', "'1,234', in which ',' may mark decimals or thousands"),
         ("a;label\n1.234;x\n56;y\n", "'1.234', in which '.' may mark decimals or thousands"),
         ("a,label\n1," + "x" * 1001, "longer than 1,000"),
+        ("a;b;label\n" + "1;2;x\n" * 4 + "3;4\n" + "1;2;x\n" * 3, "row 6, column 'label' is empty"),
+        ('a,label\n1,x\n2,"\n3,"\n4,y\n', "row 3, column 'label' runs on into the rows below"),
+        ("0,1,label\n5,6,x\n" * 2, "row 3, column 'label' is part of a second header"),
+        ("a\tlabel\n1\t5\tx\n2\t6\ty\n", "row 2 has more cells.*saved index"),
         ("a,label\n", "no rows"),
         ("\n\n", "is empty"),
     ],
-    ids=range(19),
+    ids=range(23),
 )
 def test_faults_are_named(written, text, message):
     with pytest.raises(FclkitError, match=message):
@@ -209,6 +228,26 @@ def test_what_is_passed_over_is_declared(written):
     assert notes[1].endswith(": id.")
 
 
+@pytest.mark.parametrize("start", [0, 1, 2])
+def test_an_index_under_another_name_gets_a_note(written, start):
+    rows = "".join(f"{start + i},0.5,x\n" for i in range(5))
+    notes = " ".join(open_source(written(f"Nr,a,label\n{rows}")).notes)
+    assert ("'Nr' counts the rows" in notes) == (start < 2)
+
+
+def test_a_label_may_be_like_its_column_or_have_two_lines(written):
+    assert read(written('a,label\n1,label\n2,"x\ny"\n'))[2] == ["label", "x\ny"]
+
+
+def test_a_short_column_name_is_not_found_inside_labels(written):
+    assert read(written("a,y\n" + "1,grey|blue\n" * 4), label="y")[2] == ["grey|blue"] * 4
+
+
+def test_the_order_of_named_tasks_is_declared(written):
+    data = fclkit.load(written("x,label,task\n" + "1,a,t2\n1,a,t10\n" * 2))
+    assert "alphabetical order: t10, t2." in data.notes[-1]
+
+
 def test_a_natural_split(written):
     rows = "".join(f"{i},{i % 2 * 10},{'NS'[i % 3 == 0]},{i // 4 + 9}\n" for i in range(12))
     data = fclkit.load(written(f"x,label,Client,task\n{rows}"))
@@ -218,9 +257,10 @@ def test_a_natural_split(written):
     assert np.array_equal(data.train_client == "S", row % 3 == 0)
     assert np.array_equal(data.train_task, row // 4 + 9)
     assert data.test_task.tolist() == [9, 9, 10, 10, 11, 11]
+    assert data.notes[0].endswith("no features: Client, task.")
 
 
 def test_labels_that_look_alike_stay_apart_with_a_note(written):
     data = fclkit.load(written("x,label\n" + "1,7\n1,007\n1,cat\n1,Cat\n" * 2))
     assert data.classes.tolist() == ["007", "7", "Cat", "cat"]
-    assert data.notes[-1].endswith("kept apart: Cat, cat.")
+    assert data.notes[-1].endswith("kept apart: 007, 7, Cat, cat.")

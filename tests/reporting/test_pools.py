@@ -5,11 +5,13 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import joblib
 import psutil
 import pytest
 
+from fclkit import FclkitError
 from fclkit.reporting import pools
 from fclkit.reporting.runner import run_all
 from fclkit.reporting.sweep import plan
@@ -102,6 +104,15 @@ def test_ctrl_c_leaves_no_kernel_and_keeps_what_is_finished(write_notebook, star
     assert "Traceback" not in stderr
     assert is_gone(kernel)
     assert [path.name[:6] for path in Path("reports/local/work").glob("seed*")] == ["seed=0"]
+
+
+def test_a_cluster_without_fclkit_is_named(monkeypatch):
+    distributed = MagicMock()
+    first_task = distributed.Client().get_executor().submit()
+    first_task.result.side_effect = ModuleNotFoundError("No module named 'fclkit'")
+    monkeypatch.setitem(sys.modules, "distributed", distributed)
+    with pytest.raises(FclkitError, match=r"No module named.*Install"), pools.cluster([], "there"):
+        pass
 
 
 def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(

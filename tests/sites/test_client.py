@@ -43,6 +43,11 @@ def test_an_npz_gives_both_parts_and_its_class_names(cli):
     assert (statistics.labels.tolist(), statistics.counts.tolist()) == (["y", "z"], [1, 2])
 
 
+def test_two_classes_of_one_name_are_not_merged(cli):
+    np.savez("a.npz", train_x=np.eye(3), train_y=[0, 1, 2], classes=["crane", "cat", "crane"])
+    cli.refused("client a.npz --out a.up", "several classes called 'crane'")
+
+
 def test_a_class_with_few_rows_gets_a_warning(cli, table):
     assert "Warning" not in cli.upload("a", table(["cat", "dog"], each=5)).stderr
     warning = cli.upload("b", table(["cat", "dog"], each=5)[:-1]).stderr.partition("Warning")[2]

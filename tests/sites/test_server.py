@@ -60,6 +60,18 @@ def test_7_and_its_text_are_one_class_and_007_is_another(cli, table):
     assert counts() == {"007": 8, "10": 1, "7": 10}
 
 
+def test_text_labels_join_a_model_of_integers_later(cli, table):
+    tables = [table([10, 9], 0), table(["9", "cat"], 1), table([10], 2)]
+    for name, rows in zip("abc", tables, strict=True):
+        cli.upload(name, rows)
+        cli.ok(f"server {name}.up --out model")
+    assert "a.up is a duplicate" in cli.ok("server a.up --out model").stderr
+    assert counts() == {"10": 16, "9": 16, "cat": 8}
+    assert_is_ridge_on(tables)
+    expected = AFCL.load("model").predict(tables[0].drop(columns="label")).tolist()
+    assert cli.ok("predict model a.csv").stdout.split()[1:] == expected
+
+
 def test_a_duplicate_is_counted_once(cli, table):
     rows = table([0, 1])
     cli.upload("a", rows)
