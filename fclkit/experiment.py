@@ -9,6 +9,7 @@ import torch
 from tqdm import tqdm
 
 from fclkit import catalog, devices, loop, metrics, provenance, rules, trees
+from fclkit.digests import digest
 from fclkit.errors import FclkitError
 from fclkit.files import cache_root, locked
 from fclkit.loop import Plan, Training, trait
@@ -32,6 +33,10 @@ class Job:
     settings: dict[str, Any]
     sources: dict[str, str]
     plan: Plan
+
+    @property
+    def label(self) -> str:
+        return self.builtin.label if self.builtin else self.name
 
 
 def run(
@@ -58,6 +63,11 @@ def run(
     seed : for training and for those draws; by default the scenario's.
     cache : reuse stored results of built-in methods, and resume their interrupted runs.
     """
+    if not isinstance(scenario, Scenario):
+        raise FclkitError(
+            f"run takes a Scenario first, not a {type(scenario).__name__}. Split the data, "
+            "as in fclkit.Scenario.si_blurry(fclkit.load('digits'))."
+        )
     specs = catalog.check_methods(methods)
     settings = catalog.check_settings(settings, specs)
     budget_name, rounds, epochs = _budget(budget, scenario)
@@ -71,10 +81,10 @@ def run(
     rules.check_size(scenario.data.train_x.shape[1], len(scenario.data.classes))
     gamma = rules.GAMMA.check("gamma", gamma)
     jobs = [_job(spec, scenario, plan, settings, gamma) for spec in specs]
-    names = [job.name for job in jobs]
+    labels = [job.label for job in jobs]  # tables have one row for each
     for job in jobs:
-        if names.count(job.name) > 1 or (job.name in catalog.BUILTINS and not job.builtin):
-            raise FclkitError(f"Two methods are called {job.name}. Give yours another `name`.")
+        if labels.count(job.label) > 1 or (job.name in catalog.BUILTINS and not job.builtin):
+            raise FclkitError(f"Two methods are called {job.label}. Give yours another `name`.")
 
     paths = {job.name: _cache_path(job, scenario) for job in jobs if cache and job.builtin}
     _estimate([j for j in jobs if j.name not in paths or not paths[j.name].exists()], scenario)
@@ -135,14 +145,19 @@ def _cache_path(job: Job, scenario: Scenario) -> Path:
         job.settings,
         vars(job.plan) | {"device": job.plan.device.type},
     ]
-    return cache_root() / "results" / f"{job.name}-{provenance.digest(key)[:32]}.safetensors"
+    return cache_root() / "results" / f"{job.name}-{digest(key)[:32]}.safetensors"
 
 
 def _train(job: Job, scenario: Scenario, checkpoint: Path | None = None) -> dict[str, Any]:
     training = Training(scenario, job.plan, job.name, job.method)
     environment = provenance.environment(training.setup.device, scenario.data.fingerprint)
     environment["code"] = job.builtin and provenance.code_digest(job.builtin.path)
-    log = training.run(checkpoint)
+    try:
+        log = training.run(checkpoint)
+    except FclkitError as error:  # of several methods, say which one it was
+        if job.name in str(error):
+            raise
+        raise FclkitError(f"{job.name}: {error}") from error
     weights = getattr(job.method, "coef_", None) if job.builtin else None
     weights = None if weights is None else torch.from_numpy(weights)
     return log | {"environment": environment, "weights": weights}
@@ -192,7 +207,7 @@ def _result(job: Job, scenario: Scenario, budget_name: str, log: dict[str, Any])
     if epochs and (job.plan.rounds, epochs) != BUDGETS[scenario.kind].get(budget_name):
         budget_name = "custom"
     return {
-        "label": job.builtin.label if job.builtin else job.name,
+        "label": job.label,
         "accuracy": log["by_task"][-1]["pooled"],
         **summarise(log["by_task"]),
         "runtime_s": log["runtime_s"],

@@ -9,8 +9,7 @@ import pandas as pd
 
 from fclkit.evaluation import NO_CLASS
 from fclkit.scenario import Scenario
-
-SOURCES = {"paper": "the paper's", "tuned": "tuned", "ours": "our default", "yours": "yours"}
+from fclkit.wording import SOURCES, machine
 
 
 @dataclass(repr=False)
@@ -120,6 +119,4 @@ def describe_budget(budget: dict[str, Any]) -> str:
 
 
 def _machine(result: dict[str, Any]) -> str:
-    environment = result["environment"]
-    threads = f", {environment['threads']} thread(s)" if environment["device"] == "cpu" else ""
-    return environment["hardware"] + threads
+    return machine(*(result["environment"][key] for key in ("hardware", "device", "threads")))

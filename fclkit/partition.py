@@ -143,8 +143,16 @@ def _checked(labels: ArrayLike) -> np.ndarray:
     labels = np.asarray(labels)
     if labels.ndim != 1:
         raise FclkitError(f"labels has shape {labels.shape}. Give one label a row, not one-hot.")
-    if (labels != labels).any():
-        raise FclkitError("labels holds NaN. Label those rows, or leave them out.")
+    try:
+        distinct = np.unique(labels)
+        sound = (distinct == distinct).all()
+    except TypeError:  # None and pandas' NA cannot be sorted
+        sound = False
+    if not sound:
+        raise FclkitError(
+            "labels holds NaN or None, or mixes numbers and text. Give every row a label of one "
+            "type, or leave it out."
+        )
     return labels
 
 

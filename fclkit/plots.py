@@ -144,7 +144,9 @@ def holdings(
     shares show. For a colour bar, pass `ax.images[0]` to `Figure.colorbar`.
     """
     ax = ax or plt.gca()
-    known, codes, totals = np.unique(labels, return_inverse=True, return_counts=True)
+    known = np.unique(labels) if classes is None else np.union1d(labels, classes)
+    codes = np.searchsorted(known, labels)
+    totals = np.bincount(codes, minlength=len(known)).clip(min=1)  # a class may have no rows
     columns = np.searchsorted(known, known if classes is None else classes)
     shares = np.array([np.bincount(codes[rows], minlength=len(known)) for rows in parts]) / totals
     extent = (-0.5, len(columns) - 0.5, len(parts) + 0.5, 0.5)

@@ -1,7 +1,5 @@
 """What a result depended on: for its record, and for its place in the cache."""
 
-import hashlib
-import json
 import platform
 import subprocess
 from importlib.metadata import version
@@ -11,12 +9,9 @@ from typing import Any
 import torch
 
 import fclkit
+from fclkit.digests import digest
 
 PACKAGE = Path(__file__).parent
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def code_digest(module: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fclkit import partition as cut
 from fclkit import rules
+from fclkit.data.batches import listing
 from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
 from fclkit.files import StrPath, atomic
@@ -36,9 +37,13 @@ class Scenario:
             for client, rows in enumerate(tests if self.kind == "fedae" else [tests], 1):
                 if not len(rows):
                     whose = f" for client {client}" if self.kind == "fedae" else ""
+                    untested = np.setdiff1d(self.data.train_y, self.data.test_y).astype(str)
+                    hint = (
+                        f" These have none: {listing(untested.tolist())}." if len(untested) else ""
+                    )
                     raise FclkitError(
                         f"Task {task} of {self.tasks} has no test rows{whose}, so its accuracy "
-                        "is undefined. Add test rows of its classes, or use fewer tasks."
+                        f"is undefined. Use fewer tasks, or add test rows of its classes.{hint}"
                     )
 
     @property
@@ -75,6 +80,7 @@ class Scenario:
         A task is tested on the classes whose home it is. If the data has `task` or `client`
         columns, they take the place of that half of the simulation.
         """
+        _check_data(data)
         rules.PARTITION.check("partition", partition)
         labels, notes = data.train_y, []
         if data.train_task is None:
@@ -126,6 +132,7 @@ class Scenario:
         own. A task is tested on the test rows of its classes. If the data has `task` and
         `client` columns, they say who holds what instead.
         """
+        _check_data(data)
         if data.train_task is not None and data.train_client is not None:
             natural = cls.si_blurry(data, seed=seed)
             test = [
@@ -171,6 +178,12 @@ class Scenario:
         `test[task]` gives AFCL's metrics and `test[task][client]` gives FedAE's. By default a
         task is tested on the test rows of the classes that it trains on.
         """
+        _check_data(data)
+        if len(train) and not np.iterable(next(iter(train))):
+            raise FclkitError(
+                "train must be a list of tasks, each a list of clients' rows. "
+                "For one task with one client, give [[rows]]."
+            )
         rules.TASKS.check("The number of tasks in train", len(train))
         holdings = [
             _rows(task if _nested(task) else [task], len(data.train_y), f"train[{t}]")
@@ -211,6 +224,7 @@ class Scenario:
     @classmethod
     def load(cls, path: StrPath, data: Dataset) -> "Scenario":
         """Read what `save` wrote, or any JSON object with "train" and perhaps "test"."""
+        _check_data(data)
         try:
             record = json.loads(Path(path).read_bytes())
             train = list(record["train"])
@@ -227,6 +241,31 @@ class Scenario:
                 "have other labels or another order. Load the data that it was saved with."
             )
         return cls.from_indices(data, train, record.get("test"), record.get("seed", 0))
+
+
+def _check_data(data: Dataset) -> None:
+    """`load` gives sound data, but a `Dataset` may also be built by hand."""
+    if not isinstance(data, Dataset):
+        raise FclkitError(
+            f"A scenario takes a Dataset, not a {type(data).__name__}. Get one from "
+            "fclkit.load(name or path), or from fclkit.Dataset(train_x, train_y, test_x, test_y)."
+        )
+    for part in ("train", "test"):
+        x, y = getattr(data, f"{part}_x"), getattr(data, f"{part}_y")
+        if not (isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and x.ndim == 2):
+            raise FclkitError(
+                f"{part}_x must be a NumPy matrix of numbers, a sample to a row. "
+                "Use np.asarray(x, float).reshape(len(x), -1)."
+            )
+        if not (isinstance(y, np.ndarray) and y.dtype.kind in "biufU" and y.ndim == 1):
+            raise FclkitError(
+                f"{part}_y must be a NumPy vector of integers or strings. Use np.array(y.tolist())."
+            )
+        if x.shape != (len(y), data.train_x.shape[1]):
+            raise FclkitError(
+                f"{part}_x has shape {x.shape}. It needs a row for each of the {len(y)} labels "
+                f"in {part}_y, and the {data.train_x.shape[1]} features of train_x."
+            )
 
 
 def _tasks(tasks: int | None, data: Dataset) -> int:
@@ -275,15 +314,15 @@ def _class_plan(
 
 
 def _nested(value: Any) -> bool:
-    return np.iterable(value) and len(value) > 0 and np.ndim(value[0]) > 0
+    return np.iterable(value) and np.iterable(next(iter(value), None))
 
 
 def _rows(value: Any, size: int, where: str, depth: int = 0) -> Any:
     """An index array, or a list of them, checked against the `size` rows that there are."""
     if depth == 0 and _nested(value):
         return [_rows(part, size, f"{where}[{k}]", 1) for k, part in enumerate(value)]
-    rows = np.asarray(value)
-    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+    rows = None if _nested(value) else np.asarray(value)
+    if rows is None or rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
         raise FclkitError(f"{where} must list row numbers. For a mask, use np.flatnonzero(mask).")
     outside = rows[(rows < 0) | (rows >= size)] if rows.size else rows
     if outside.size:

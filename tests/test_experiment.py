@@ -123,3 +123,21 @@ def test_times_from_other_hardware_are_marked(scenario):
     assert "timed on" not in run.costs()
     run.results["ncm"]["environment"]["hardware"] = "another"
     assert "timed on" in run.costs()
+
+
+def test_a_users_method_cannot_take_a_built_in_ones_row(scenario):
+    class LDA(NearestMean):
+        pass
+
+    with pytest.raises(FclkitError, match="Two methods are called LDA"):
+        fclkit.run(scenario, ["lda", LDA])
+
+
+def test_data_in_place_of_a_scenario_is_told_the_mend(digits):
+    with pytest.raises(FclkitError, match=r"Scenario\.si_blurry"):
+        fclkit.run(digits, "afcl")
+
+
+def test_a_refusal_in_training_names_the_method(scenario):
+    with pytest.raises(FclkitError, match=r"^afcl-recursive: .*gamma=0"):
+        fclkit.run(scenario, ["ncm", "afcl-recursive"], gamma=0)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -99,6 +100,9 @@ def test_smaller_alpha_concentrates_each_class(scheme):
         (lambda: partition.dirichlet(LABELS, clients=2.5), "whole number"),
         (lambda: partition.iid(np.eye(3)), "one-hot"),
         (lambda: partition.iid([0.0, np.nan]), "NaN"),
+        (lambda: partition.dirichlet(["a", None]), "None"),
+        (lambda: partition.dirichlet(pd.Series(["a", None], dtype="string")), "None"),
+        (lambda: partition.dirichlet(pd.Series(["a", 1])), "mixes numbers and text"),
     ],
 )
 def test_refusals_name_the_cause(call, message):

@@ -22,3 +22,8 @@ def test_holdings_shows_shares_of_each_class():
     parts = [np.array([0, 2]), np.array([1])]
     ax = plots.holdings(["a", "a", "b"], parts, ["b", "a"], Figure().subplots())
     assert ax.images[0].get_array().tolist() == [[100, 50], [0, 50]]
+
+
+def test_a_class_without_training_rows_gets_an_empty_column():
+    ax = plots.holdings(["a", "c"], [np.array([0, 1])], list("abcd"), Figure().subplots())
+    assert ax.images[0].get_array().tolist() == [[100, 0, 100, 0]]

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fclkit import Dataset, FclkitError, Scenario
@@ -73,6 +74,12 @@ def test_a_task_without_test_rows_is_named():
         Scenario.from_indices(dataset(3), [[[0]], [[50]], [[100]]], [[0], [], [4]])
 
 
+def test_a_class_without_test_rows_is_named_when_it_leaves_a_task_bare():
+    data = replace(dataset(3), test_y=np.array([0, 0, 0, 2, 2, 2]))
+    with pytest.raises(FclkitError, match=r"These have none: '?1'?\."):
+        Scenario.si_blurry(data)
+
+
 def test_columns_take_the_place_of_the_simulation():
     data = replace(
         dataset(2, rows=3),
@@ -118,8 +125,28 @@ def test_another_frameworks_indices_load(tmp_path):
         ([[[0], [1]], [[2]]], r"train\[1\] needs one list of rows for each of the 2"),
         ([[[0]], [[]]], "Task 2 has no training rows"),
         ([], "number of tasks"),
+        (np.arange(100), r"give \[\[rows\]\]"),
+        ([{"a": [0], "b": [1]}], "must list row numbers"),
+        ([[[[0], [1, 2]]]], "must list row numbers"),
     ],
 )
 def test_wrong_indices_are_named(train, message):
     with pytest.raises(FclkitError, match=message):
         Scenario.from_indices(dataset(2), train)
+
+
+@pytest.mark.parametrize("build", [Scenario.si_blurry, Scenario.private_classes])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("digits", "fclkit.load"),
+        (replace(dataset(2), train_x=pd.DataFrame(np.zeros((100, 1)))), "train_x must be a NumPy"),
+        (replace(dataset(2), train_x=np.zeros((100, 8, 8))), "a sample to a row"),
+        (replace(dataset(2), test_y=np.array(list("aabb"), object)), "test_y must be a NumPy"),
+        (replace(dataset(2), train_x=np.zeros((101, 1))), "each of the 100 labels"),
+        (replace(dataset(2), test_x=np.zeros((4, 2))), "the 1 features of train_x"),
+    ],
+)
+def test_data_that_was_built_wrongly_is_told_the_mend(build, data, message):
+    with pytest.raises(FclkitError, match=message):
+        build(data)

@@ -1,6 +1,5 @@
 """Where a run lives and what its result.json holds."""
 
-import hashlib
 import json
 import os
 import re
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fclkit.data.names import NAMES
+from fclkit.digests import digest
 from fclkit.errors import FclkitError
 from fclkit.files import atomic, locked
 
@@ -35,10 +35,6 @@ USUAL = {
     "participation": 1.0,
     "partition": "dirichlet",
 }
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def new(notebook: str, parameters: Mapping[str, Any]) -> Record:

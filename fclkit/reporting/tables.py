@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fclkit import published
+from fclkit import published, wording
 from fclkit.catalog import BUILTINS
 from fclkit.reporting.averaging import (
     Comparison,
@@ -34,7 +34,7 @@ TITLES = {
     "global_accuracy": "Global accuracy (%)",
 }
 COSTS = {"runtime_s": "Runtime (s)", "bytes_sent": "Sent (MB)", "bytes_stored": "Stored (MB)"}
-SOURCES = {"paper": "The paper's", "tuned": "Tuned", "ours": "Our default", "yours": "Yours"}
+SOURCES = {source: words.capitalize() for source, words in wording.SOURCES.items()}
 
 
 class Stat(NamedTuple):
@@ -150,7 +150,7 @@ def _scores(comparison: Comparison, metrics: list[str]) -> Table:
 
 
 def _machine(entry: Entry) -> str:
-    return f"{entry.hardware}" + (f", {entry.threads} thread(s)" if entry.device == "cpu" else "")
+    return wording.machine(str(entry.hardware), entry.device, entry.threads)
 
 
 def _side_by_side(comparison: Comparison, metric: str) -> Table:
