@@ -67,6 +67,8 @@ def check(given: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         if name in RULES and not (value is None and name in OPTIONAL):
             values[name] = RULES[name].check(name, value)
+    if {"floor", "clients"} <= values.keys():
+        rules.check_floor(values["floor"], values["clients"])
     if "dataset" in values:
         values["dataset"] = check_dataset(values["dataset"])
     if values.get("methods") is not None:

@@ -10,9 +10,11 @@ from typing import Any
 from IPython import get_ipython
 from IPython.display import display
 
+from fclkit.data.backbones import check_backbone
 from fclkit.errors import unknown
 from fclkit.parameters import check as check_parameters
 from fclkit.reporting import records
+from fclkit.reporting.inputs import check_devices
 from fclkit.reporting.notebooks import assignments
 
 __all__ = ["check", "finding", "parameters", "save", "say", "text"]
@@ -23,7 +25,10 @@ def parameters(**given: Any) -> SimpleNamespace:
     shell = get_ipython()
     if shell is not None:
         _refuse_misspelt(shell.user_ns.get("In", []), given)
-    return SimpleNamespace(**check_parameters(given))
+    values = check_parameters(given)
+    check_backbone(values.get("backbone", "auto"))
+    check_devices([values.get("device")])
+    return SimpleNamespace(**values)
 
 
 def _refuse_misspelt(history: list[str], given: Collection[str]) -> None:

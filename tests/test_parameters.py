@@ -52,6 +52,11 @@ def test_wrong_values_are_named(name, given, message):
         check({name: given})
 
 
+def test_a_floor_that_the_clients_cannot_all_have_is_refused_at_once():
+    with pytest.raises(FclkitError, match="up to 1/6"):
+        check({"clients": 6, "floor": 0.2})
+
+
 def test_a_live_notebook_may_pass_classes_and_objects():
     class Mine:
         pass

@@ -48,6 +48,19 @@ def test_a_cell_in_between_does_not_hide_a_misspelling(monkeypatch):
         after(monkeypatch, DEFAULTS, "# Parameters\nsed = 1\n", "import os\nx = 1")
 
 
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"device": "gpu"}, "Unknown device 'gpu'"),
+        ({"device": "cuda:63"}, "device=cpu"),
+        ({"backbone": "resnet-18"}, "Did you mean 'resnet18'"),
+    ],
+)
+def test_a_wrong_device_or_backbone_stops_the_first_cell(given, message):
+    with pytest.raises(FclkitError, match=message):
+        workbook.parameters(**given)
+
+
 def test_a_verdict_holds_no_measured_digits(capsys):
     workbook.check("gap", 1.234e-12, below=1e-9)
     assert capsys.readouterr().out == "✓ gap: below 1e-09\n"
