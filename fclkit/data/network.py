@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from timm.models import ResNet
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, interpolate
+from torch.nn.functional import adaptive_avg_pool2d
+from torchvision.transforms.functional import normalize, resize
 
 from fclkit import devices
 from fclkit.data.images import Item, decode
@@ -33,15 +34,13 @@ class Network:
         self._model = model.eval().requires_grad_(False)
         self._device = devices.resolve(device)
         config: dict = model.pretrained_cfg  # type: ignore[assignment]
-        self._size = tuple(config["input_size"][1:])
-        self._mean, self._std = (
-            torch.tensor(config[key], device=self._device)[:, None, None] for key in ("mean", "std")
-        )
+        self._size = list(config["input_size"][1:])
+        self._mean, self._std = list(config["mean"]), list(config["std"])
         self.description = {
             "backbone": config["architecture"],
             "checkpoint": _weights_hash(model),
             "preprocessing": f"RGB in [0, 1], bilinear to {self._size[0]}x{self._size[1]}, "
-            f"mean {list(config['mean'])}, std {list(config['std'])}",
+            f"mean {self._mean}, std {self._std}",
         }
 
     @cached_property
@@ -104,10 +103,9 @@ class Network:
 
     def _prepare(self, items: list[Item]) -> Tensor:
         images = (torch.from_numpy(decode(item))[None].to(self._device) for item in items)
-        x = torch.cat(
-            [interpolate(one, self._size, mode="bilinear", align_corners=False) for one in images]
-        )
-        return x.sub_(self._mean).div_(self._std).contiguous(memory_format=torch.channels_last)
+        x = torch.cat([resize(one, self._size, antialias=False) for one in images])  # bilinear
+        x = normalize(x, self._mean, self._std, inplace=True)
+        return x.contiguous(memory_format=torch.channels_last)
 
 
 def _weights_hash(model: nn.Module) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
+from torchvision import datasets
 
 import fclkit
 from fclkit import FclkitError
@@ -27,6 +28,20 @@ def test_digits_are_scikit_learns_split_by_class(digits):
     assert np.array_equal(np.bincount(digits.test_y), np.round(np.bincount(y) / 5))
     assert (digits.backbone, digits.image_shape, digits.train_blocks) == ("pixels", (8, 8), None)
     assert fclkit.load("digits", seed=1, blocks=True).fingerprint == digits.fingerprint
+
+
+def test_addresses_and_checksums_are_torchvisions():
+    theirs = {
+        "cifar10": [(datasets.CIFAR10.url, datasets.CIFAR10.tgz_md5)],
+        "cifar100": [(datasets.CIFAR100.url, datasets.CIFAR100.tgz_md5)],
+        "mnist": [
+            (mirror + file, md5)
+            for mirror in datasets.MNIST.mirrors
+            for file, md5 in datasets.MNIST.resources
+        ],
+    }
+    for name, files in theirs.items():
+        assert {(one.url, one.md5) for one in named.OFFICIAL[name].downloads} <= set(files)
 
 
 def write_cifar(root, name, pixels):
