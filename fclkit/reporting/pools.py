@@ -1,5 +1,6 @@
 """Where jobs run: kernels on this machine, or on the workers of a Dask cluster."""
 
+import logging
 import os
 import shutil
 import sys
@@ -93,6 +94,8 @@ def cluster(jobs: list[Job], address: str) -> Iterator[Start]:
         import distributed
     except ImportError as error:
         raise FclkitError("--scheduler needs Dask: pip install 'fclkit[dask]'.") from error
+    # It would log a traceback for a lost scheduler, which is told in a line below.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=15)
     except (OSError, ValueError) as error:
@@ -125,6 +128,11 @@ def cluster(jobs: list[Job], address: str) -> Iterator[Start]:
         finally:
             if client.status == "running":
                 stop.set()
+            else:
+                note(
+                    f"The scheduler at {address} was lost. Start the cluster again, and the same "
+                    "command picks up what is left."
+                )
 
 
 def _anchored(job: Job) -> Job:
@@ -149,5 +157,20 @@ def _on_worker(job: Job, sources: dict[str, bytes], stop: str, tag: str) -> Outc
             job = replace(job, given=job.given | {"methods": methods})
         tell = partial(_tagged, partial(distributed.print, file=sys.stderr), tag)
         tell(f"Running {job}")
-        outcome = execute(job, {}, distributed.Event(stop).is_set, tell)
+        outcome = execute(job, {}, _unwanted(stop), tell)
     return replace(outcome, code=inputs.code_digest())
+
+
+def _unwanted(stop: str) -> Callable[[], bool]:
+    """On a worker: whether the sweep was stopped, or no scheduler is left to take the outcome."""
+    import distributed
+
+    worker, event = distributed.get_worker(), distributed.Event(stop)
+
+    def is_unwanted() -> bool:
+        try:
+            return worker.status.name in ("closing", "closed") or event.is_set()
+        except (OSError, RuntimeError):
+            return True
+
+    return is_unwanted

@@ -115,7 +115,7 @@ def test_a_cluster_without_fclkit_is_named(monkeypatch):
         pass
 
 
-def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(
+def test_a_cluster_gives_the_local_results_though_a_worker_is_killed_and_leaves_no_kernel(
     write_notebook, start, tmp_path, capsys
 ):
     pytest.importorskip("distributed")
@@ -125,7 +125,7 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(
     remote.mkdir()
     common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     common += ["--scheduler-file", "scheduler.json"]
-    start("dask", "scheduler", "--port", "0", *common, cwd=remote)
+    scheduler = start("dask", "scheduler", "--port", "0", *common, cwd=remote)
     for _ in range(2):
         start("dask", "worker", "--nthreads", "1", "--no-nanny", *common, cwd=remote)
     described = remote / "scheduler.json"
@@ -147,3 +147,14 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(
     assert len(values("local")) == len(list(Path("cluster").rglob("report.html"))) == 3
     assert values("cluster") == values("local")
     assert not list(remote.rglob("report.*"))
+
+    Path("pid").unlink()  # so seed 1 hangs again, and this time the scheduler dies
+    with ThreadPoolExecutor(1) as thread:
+        failed = thread.submit(run_all, jobs[1:2], Path("lost"), scheduler=address)
+        try:
+            kernel = hanging_kernel()
+        finally:
+            scheduler.kill()
+        assert failed.result() == 1
+    assert "was lost. Start the cluster again" in capsys.readouterr().err
+    until(lambda: is_gone(kernel), 60)
