@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fclkit import devices, rules
 from fclkit.analytic import heads, recursion, stored
-from fclkit.analytic.statistics import Statistics, join_labels
+from fclkit.analytic.statistics import Tally, join_labels
 from fclkit.errors import FclkitError
 from fclkit.files import StrPath
 
@@ -43,7 +43,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         _ = fresh.coef_  # a singular system fails here, before this model changes
         for learned in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, learned)
-        vars(self).update(vars(fresh))
+        self.__dict__.update(vars(fresh))
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -64,7 +64,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         rules.check_size(x.shape[1], len(trial.classes_))
         trial._learn(x, labels, announced)
         trial._solution = None
-        vars(self).update(vars(trial))
+        self.__dict__.update(vars(trial))
         return self
 
     @property
@@ -121,23 +121,22 @@ class AFCL(LinearClassifier):
     device : "auto", "cpu", "cuda", "cuda:N" or "mps". With "mps" the work stays on the CPU.
     """
 
-    statistics_: Statistics
+    tally_: Tally
     provenance_: dict[str, Any]  # of a loaded model: what `save` must hand on to the server
 
     def _learn(self, x: Tensor, y: np.ndarray, classes: np.ndarray) -> None:
-        own = Statistics.of(x, y, classes)
-        before = getattr(self, "statistics_", None)
-        self.statistics_ = own if before is None else before.to(x.device) + own
+        before = getattr(self, "tally_", None) or Tally.empty(x.shape[1], x.device)
+        self.tally_ = before.plus(x, y, classes)
 
     def _solve(self) -> Tensor:
-        return heads.ridge(self.statistics_, rules.GAMMA.check("gamma", self.gamma))
+        return heads.ridge(self.tally_.statistics(), rules.GAMMA.check("gamma", self.gamma))
 
     def save(self, path: StrPath) -> None:
         """Write the statistics as safetensors. The model that `load` gives can go on learning."""
         check_is_fitted(self)
         columns = getattr(self, "feature_names_in_", None)
         model = stored.Model(
-            self.statistics_,
+            self.tally_.statistics(),
             columns=None if columns is None else columns.tolist(),
             gamma=rules.GAMMA.check("gamma", self.gamma),
             **getattr(self, "provenance_", {}),
@@ -149,7 +148,7 @@ class AFCL(LinearClassifier):
         """Open what `save` or `fclkit server` wrote."""
         saved = stored.read(path, stored.Model)
         model = cls(saved.gamma, device)
-        model.statistics_ = saved.statistics.to(devices.for_float64(device))
+        model.tally_ = Tally.resume(saved.statistics.to(devices.for_float64(device)))
         model.classes_, model.n_features_in_ = saved.statistics.labels, len(saved.statistics.gram)
         model.provenance_ = {key: getattr(saved, key) for key in ("features", "backbone", "ledger")}
         model._solution = None
@@ -190,7 +189,9 @@ def _labels(y: Any) -> np.ndarray:
     """Integers or strings, from NumPy, torch, pandas or a list."""
     if y is None:
         raise FclkitError("AFCL requires y to be passed, but the target y is None.")
-    labels = column_or_1d(_from_torch(y), warn=True)
+    labels = np.asarray(_from_torch(y))
+    if labels.ndim != 1:
+        labels = column_or_1d(labels, warn=True)
     if labels.dtype.kind in "OT":
         if all(isinstance(label, str) for label in labels):
             return np.array(labels.tolist(), dtype=str)
