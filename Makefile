@@ -3,7 +3,6 @@ BIN := .venv/bin
 READY := .venv/.installed
 NEW_ENOUGH = $(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))' 2>/dev/null)
 TOO_OLD := fclkit needs Python 3.11 or later, and $(PYTHON) is older or missing: add PYTHON=python3.12, or the path of one
-BASELINES := fedavg,fedprox,ewc,glfc,fedspace,ncm,lda,central
 
 .PHONY: reports test lab lint refresh paper
 
@@ -26,11 +25,8 @@ refresh: $(READY)
 	$(BIN)/python -m fclkit.reporting.refresh $(NOTEBOOKS)
 
 paper: $(READY)
-	$(BIN)/fclkit run afcl dataset=cifar100 alpha=0.1,0.2 tasks=5,10 \
-		'methods=[afcl,afcl-recursive,joint,$(BASELINES)]' --out reports/paper
-	$(BIN)/fclkit run fedae dataset=cifar100 seed=42,1999,2002 \
-		'methods=[fedae,afcl,$(BASELINES)]' --out reports/paper
-	$(BIN)/fclkit run fedae dataset=mnist seed=42 'methods=[fedae,afcl]' --out reports/paper
+	$(BIN)/fclkit run afcl dataset=cifar100 alpha=0.1,0.2 tasks=5,10 --out reports/paper
+	$(BIN)/fclkit run fedae dataset=cifar100 seed=42,1999,2002 --out reports/paper
 
 # Byte-compiling all of torch would take minutes. Python compiles what it imports, and must keep it.
 unexport PYTHONDONTWRITEBYTECODE

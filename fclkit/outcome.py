@@ -25,8 +25,10 @@ class Run:
         self.results[name] = result
         codes = log["predictions"].numpy()
         labels = self.scenario.data.classes[codes]
-        unanswered = codes == NO_CLASS
-        self.predictions[name] = np.where(unanswered, None, labels) if unanswered.any() else labels  # type: ignore[call-overload]
+        if (codes == NO_CLASS).any():
+            labels = labels.astype(object)
+            labels[codes == NO_CLASS] = None
+        self.predictions[name] = labels
         if log["weights"] is not None:
             self.weights[name] = log["weights"].numpy()
         if model is not None:

@@ -1,8 +1,8 @@
 """Figures that the papers print. They are cited here, never computed."""
 
 FEDAE_SOURCE = (
-    'Supplement to Yu et al., "Overcoming Spatial-Temporal Catastrophic Forgetting for Federated '
-    'Class-Incremental Learning", ACM MM 2024: CIFAR-100, mean of seeds 42, 1999 and 2002'
+    "FedAE's supplement (apparently to Yu et al., ACM MM 2024), Tables 5-7: CIFAR-100, "
+    "mean of seeds 42, 1999 and 2002"
 )
 
 FEDAE_TABLE_NUMBERS = {"local_current": 5, "global_current": 6, "local_first": 7}

@@ -136,10 +136,13 @@ class Scenario:
         if data.train_task is not None and data.train_client is not None:
             natural = cls.si_blurry(data, seed=seed)
             test = [
-                [_test_rows(data, data.train_y[rows]) for rows in holdings]
-                for holdings in natural.train
+                [_own_test_rows(data, rows, shared) for rows in holdings]
+                for holdings, shared in zip(natural.train, natural.test, strict=True)
             ]
-            note = "Tasks and clients come from the data's task and client columns, not from A.2."
+            note = (
+                "Tasks and clients come from the data's task and client columns, not from A.2. "
+                "A client that has no test rows of its own in a task is tested on the whole task."
+            )
             return cls(data, natural.train, test, seed, (note,))
 
         clients, alpha = rules.CLIENTS.check("clients", clients), rules.ALPHA.check("alpha", alpha)
@@ -275,6 +278,11 @@ def _tasks(tasks: int | None, data: Dataset) -> int:
 
 def _test_rows(data: Dataset, classes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.isin(data.test_y, classes))
+
+
+def _own_test_rows(data: Dataset, trained: np.ndarray, of_task: np.ndarray) -> np.ndarray:
+    own = np.intersect1d(of_task, _test_rows(data, data.train_y[trained]))
+    return own if len(own) else of_task
 
 
 def _share(

@@ -26,7 +26,9 @@ def test_the_papermill_loop_ends_in_an_index_of_its_runs(tmp_path, digits):
     np.savez(tmp_path / "own.npz", train_x=digits.train_x, train_y=digits.train_y)
     offline = re.sub(r"for dataset in [^;]+", "for dataset in own.npz", loop)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    subprocess.run(["sh", "-ec", offline], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    subprocess.run(
+        ["sh", "-ec", offline], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True
+    )
 
     runs = fclkit.results(tmp_path / "reports").query("method == 'afcl'")
     assert sorted(runs["alpha"]) == [0.1, 1.0]

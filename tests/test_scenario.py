@@ -92,6 +92,17 @@ def test_columns_take_the_place_of_the_simulation():
         assert "column" in scenario.notes[0]
 
 
+def test_a_real_client_that_sits_a_task_out_is_tested_on_the_whole_task():
+    data = replace(
+        dataset(2, rows=3),
+        train_client=np.array(list("aaabba")),
+        train_task=np.array([1, 1, 2, 2, 2, 2]),
+        test_task=np.array([1, 2, 2, 2]),
+    )
+    test = [[rows.tolist() for rows in task] for task in Scenario.private_classes(data).test]
+    assert test == [[[0], [0]], [[1, 2, 3], [2, 3]]]
+
+
 @pytest.mark.parametrize("build", [Scenario.si_blurry, Scenario.private_classes])
 def test_indices_survive_a_file(build, tmp_path):
     scenario = build(dataset(10), seed=3)

@@ -144,7 +144,7 @@ def _by_class(root: Path, files: list[File], depth: int) -> Images:
 
 def _doubts(files: list[File], depth: int) -> list[str]:
     """A note if the folders inside the class folders look more like classes than those do."""
-    inside = defaultdict(set)
+    inside: dict[str, set[str]] = defaultdict(set)
     for file in files:
         inside[file[depth]].update(file[:-1][depth + 1 : depth + 2])
     shared = set.intersection(*inside.values()) if inside else set()

@@ -31,7 +31,8 @@ CODE = HtmlFormatter(style="friendly", nobackground=True)
 
 def render(notebook: NotebookNode, record: records.Record, earlier: Mapping[str, Any]) -> str:
     """`earlier` holds the results of methods that are in this run, but not in this notebook."""
-    title, blocks = record["notebook"], []
+    title = record["notebook"]
+    blocks: list[dict[str, Any]] = []
     findings: list[Markup] = []
     figures: list[Markup] = []
     headline: list[Markup] = []

@@ -52,7 +52,7 @@ def local(jobs: list[Job], size: int) -> Iterator[Start]:
 
     threads = ThreadPoolExecutor(size)  # each only waits for its kernel, which is a process
     try:
-        yield partial(threads.submit, run)
+        yield lambda job, tag: threads.submit(run, job, tag)
     finally:
         stop.set()
         threads.shutdown(cancel_futures=True)
