@@ -20,9 +20,10 @@ like = vae.VAE.new(vae.Shape(512), torch.Generator(), "cpu")
 threads = torch.get_num_threads()
 assert workers.in_stacks(lambda _: [torch.get_num_threads()], range(4), like) == [1, 1]
 assert torch.get_num_threads() == threads
-assert ThreadPoolExecutor().submit(torch.get_num_threads).result() == threads
 a = torch.randn(2, 200, 200).double()  # a bare set_num_threads makes this inverse hang
 assert torch.allclose(torch.linalg.inv(a) @ a, torch.eye(200).double(), atol=1e-6)
+# Last, because torch calls set_num_threads again in each new thread.
+assert ThreadPoolExecutor().submit(torch.get_num_threads).result() == threads
 """
 
 
