@@ -28,8 +28,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         self.device = device
 
     @abstractmethod
-    def _learn(self, x: Tensor, y: np.ndarray, classes: np.ndarray) -> None:
-        """Take in one client, by rebinding attributes and changing none in place."""
+    def _learn(self, x: Tensor, y: np.ndarray) -> None:
+        """Take in one client, whose labels are in `classes_`. Change no attribute in place."""
 
     @abstractmethod
     def _solve(self) -> Tensor:
@@ -58,11 +58,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         if len(x) != len(labels):
             raise FclkitError(f"X has {len(x)} rows and y has {len(labels)}. Give one label a row.")
         announced = _labels([] if classes is None else classes)
-        trial.classes_ = join_labels(
-            getattr(self, "classes_", labels[:0]), join_labels(labels, announced)
-        )
+        trial.classes_ = join_labels(getattr(self, "classes_", labels[:0]), labels, announced)
         rules.check_size(x.shape[1], len(trial.classes_))
-        trial._learn(x, labels, announced)
+        trial._learn(x, labels)
         trial._solution = None
         self.__dict__.update(vars(trial))
         return self
@@ -97,16 +95,27 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         return scores.cpu().numpy()
 
     def _features(self, X: Any, reset: bool) -> Tensor:
-        array = validate_data(
-            self,
-            _from_torch(X),
-            reset=reset,
-            dtype=[np.float64, np.float32],
-            ensure_min_samples=0,
-            ensure_all_finite=False,  # the sums show it, without another pass over the rows
-        )
+        array = _from_torch(X)
+        if reset or not self._is_plain(array):
+            array = validate_data(
+                self,
+                array,
+                reset=reset,
+                dtype=[np.float64, np.float32],
+                ensure_min_samples=0,
+                ensure_all_finite=False,  # the sums show it, without another pass over the rows
+            )
         array = np.require(array, requirements=["C", "W"])
         return torch.from_numpy(array).to(devices.for_float64(self.device))
+
+    def _is_plain(self, X: Any) -> bool:
+        """Whether scikit-learn's checks, a tenth of a client's time, would pass X as it is."""
+        return (
+            type(X) is np.ndarray
+            and X.dtype in (np.float64, np.float32)
+            and X.shape[1:] == (self.n_features_in_,)
+            and not hasattr(self, "feature_names_in_")
+        )
 
 
 class AFCL(LinearClassifier):
@@ -124,9 +133,9 @@ class AFCL(LinearClassifier):
     tally_: Tally
     provenance_: dict[str, Any]  # of a loaded model: what `save` must hand on to the server
 
-    def _learn(self, x: Tensor, y: np.ndarray, classes: np.ndarray) -> None:
+    def _learn(self, x: Tensor, y: np.ndarray) -> None:
         before = getattr(self, "tally_", None) or Tally.empty(x.shape[1], x.device)
-        self.tally_ = before.plus(x, y, classes)
+        self.tally_ = before.plus(x, y, self.classes_)
 
     def _solve(self) -> Tensor:
         return heads.ridge(self.tally_.statistics(), rules.GAMMA.check("gamma", self.gamma))
@@ -163,14 +172,14 @@ class RecursiveAFCL(LinearClassifier):
     knowledge_: recursion.Knowledge
     gamma_: float
 
-    def _learn(self, x: Tensor, y: np.ndarray, classes: np.ndarray) -> None:
-        if len(np.setdiff1d(classes, y)):
-            raise FclkitError("The printed protocol registers only classes that a client holds.")
+    def _learn(self, x: Tensor, y: np.ndarray) -> None:
         server = getattr(self, "knowledge_", None)
         if server is None:
             self.gamma_ = rules.GAMMA.check("gamma", self.gamma)
         known = [] if server is None else server.labels
         upload = recursion.train_client(x.double(), y, known, self.gamma_)
+        if len(known) + len(upload.new) < len(self.classes_):
+            raise FclkitError("The printed protocol registers only classes that a client holds.")
         self.knowledge_ = recursion.aggregate(server, upload)
 
     def _solve(self) -> Tensor:

@@ -20,9 +20,9 @@ class Statistics:
     labels: np.ndarray  # (classes,) sorted
 
     @classmethod
-    def of(cls, x: Tensor, y: np.ndarray, classes: np.ndarray | None = None) -> "Statistics":
-        """From (rows, width) features and their labels. `classes` adds labels that have no rows."""
-        return Tally.empty(x.shape[1], x.device).plus(x, y, classes).statistics()
+    def of(cls, x: Tensor, y: np.ndarray) -> "Statistics":
+        """From (rows, width) features and their labels."""
+        return Tally.empty(x.shape[1], x.device).plus(x, y, np.unique(y)).statistics()
 
     def __add__(self, other: "Statistics") -> "Statistics":
         labels = join_labels(self.labels, other.labels)
@@ -61,9 +61,8 @@ class Tally:
         strips = [whole.gram[at : at + STRIP, at:] for at in range(0, len(whole.gram), STRIP)]
         return cls(strips, whole.sums, whole.counts, whole.labels)
 
-    def plus(self, x: Tensor, y: np.ndarray, classes: np.ndarray | None = None) -> "Tally":
-        """A new tally with these rows too, on their device."""
-        labels = join_labels(self.labels, y if classes is None else join_labels(y, classes))
+    def plus(self, x: Tensor, y: np.ndarray, labels: np.ndarray) -> "Tally":
+        """A new tally with these rows too. `labels` is sorted, and holds theirs and our own."""
         places, codes = (
             torch.from_numpy(np.searchsorted(labels, some)).to(x.device)
             for some in (self.labels, y)
@@ -107,13 +106,13 @@ def require_finite(*grams: Tensor) -> None:
         )
 
 
-def join_labels(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def join_labels(*parts: np.ndarray) -> np.ndarray:
     """The sorted union. NumPy alone would turn numbers into text to join them with text."""
-    if not len(first) or not len(second):
-        return np.unique(first if len(first) else second)
-    if (first.dtype.kind == "U") != (second.dtype.kind == "U"):
-        raise FclkitError(
-            f"Labels such as {first[0].item()!r} and {second[0].item()!r} mix numbers and text. "
-            "Give every client's labels the same type."
-        )
-    return np.union1d(first, second)
+    first, *others = [part for part in parts if len(part)] or parts[:1]
+    for other in others:
+        if (first.dtype.kind == "U") != (other.dtype.kind == "U"):
+            raise FclkitError(
+                f"Labels such as {first[0].item()!r} and {other[0].item()!r} mix numbers and "
+                "text. Give every client's labels the same type."
+            )
+    return np.unique(np.concatenate([first, *others]))
