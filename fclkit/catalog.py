@@ -21,6 +21,8 @@ BUILTINS = analytic.METHODS | fedae.METHODS | baselines.METHODS
 # The loop's own setting: it overrides the budget for one method that trains in rounds.
 EPOCHS = "epochs"
 
+TAKES = ("features", "blocks")
+
 REQUIRED = {
     "start": ("setup",),
     "client_step": ("clients", "round"),
@@ -157,5 +159,5 @@ def _check_protocol(method: Any, name: str) -> None:
             f"{name} is not a method yet: it needs {' and '.join(lacking)}. "
             "help(fclkit.Method) says what each step does."
         )
-    if getattr(method, "takes", "features") != "features":
-        raise FclkitError(f'{name} takes {method.takes!r}, but the loop offers only "features".')
+    if getattr(method, "takes", "features") not in TAKES:
+        raise unknown(f"value of {name}.takes", method.takes, TAKES)

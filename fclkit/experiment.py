@@ -33,6 +33,7 @@ class Job:
     settings: dict[str, Any]
     sources: dict[str, str]
     plan: Plan
+    scenario: Scenario  # on the data that the method takes
 
     @property
     def label(self) -> str:
@@ -86,15 +87,15 @@ def run(
         if labels.count(job.label) > 1 or (job.name in catalog.BUILTINS and not job.builtin):
             raise FclkitError(f"Two methods are called {job.label}. Give yours another `name`.")
 
-    paths = {job.name: _cache_path(job, scenario) for job in jobs if cache and job.builtin}
-    _estimate([j for j in jobs if j.name not in paths or not paths[j.name].exists()], scenario)
+    paths = {job.name: _cache_path(job) for job in jobs if cache and job.builtin}
+    _estimate([j for j in jobs if j.name not in paths or not paths[j.name].exists()])
     outcome = Run(scenario, budget_name)
     for job in jobs:
         if job.name in paths:
-            log, trained = _train_once(job, scenario, paths[job.name])
+            log, trained = _train_once(job, paths[job.name])
         else:
-            log, trained = _train(job, scenario), True
-        result = _result(job, scenario, budget_name, log)
+            log, trained = _train(job), True
+        result = _result(job, budget_name, log)
         outcome.add(job.name, result, log, job.method if trained else None)
     return outcome
 
@@ -131,26 +132,28 @@ def _job(spec: Any, scenario: Scenario, plan: Plan, settings: dict, gamma: float
     values |= given
     method = catalog.build_method(spec, values)
     name = key if builtin else str(trait(method, "name") or key)
-    return Job(name, method, builtin, values, sources, plan)
+    if trait(method, "takes") == "blocks":
+        scenario = replace(scenario, data=scenario.data.on_blocks())
+    return Job(name, method, builtin, values, sources, plan, scenario)
 
 
-def _cache_path(job: Job, scenario: Scenario) -> Path:
+def _cache_path(job: Job) -> Path:
     assert job.builtin
     key = [
         loop.VERSION,
         torch.__version__,
         provenance.code_digest(job.builtin.path),
-        scenario.data.fingerprint,
-        scenario.fingerprint,
+        job.scenario.data.fingerprint,
+        job.scenario.fingerprint,
         job.settings,
         vars(job.plan) | {"device": job.plan.device.type},
     ]
     return cache_root() / "results" / f"{job.name}-{digest(key)[:32]}.safetensors"
 
 
-def _train(job: Job, scenario: Scenario, checkpoint: Path | None = None) -> dict[str, Any]:
-    training = Training(scenario, job.plan, job.name, job.method)
-    environment = provenance.environment(training.setup.device, scenario.data.fingerprint)
+def _train(job: Job, checkpoint: Path | None = None) -> dict[str, Any]:
+    training = Training(job.scenario, job.plan, job.name, job.method)
+    environment = provenance.environment(training.setup.device, job.scenario.data.fingerprint)
     environment["code"] = job.builtin and provenance.code_digest(job.builtin.path)
     try:
         log = training.run(checkpoint)
@@ -163,24 +166,24 @@ def _train(job: Job, scenario: Scenario, checkpoint: Path | None = None) -> dict
     return log | {"environment": environment, "weights": weights}
 
 
-def _train_once(job: Job, scenario: Scenario, path: Path) -> tuple[dict[str, Any], bool]:
+def _train_once(job: Job, path: Path) -> tuple[dict[str, Any], bool]:
     """The cached log, or a new one, and whether it is new. A twin run waits here."""
     checkpoint = path.with_suffix(".checkpoint")
     with locked(path), locked(checkpoint):
         log = trees.load(path)
         trained = log is None
         if trained:
-            log = _train(job, scenario, None if trait(job.method, "one_shot") else checkpoint)
+            log = _train(job, None if trait(job.method, "one_shot") else checkpoint)
             trees.save(path, log)
         checkpoint.unlink(missing_ok=True)
     return log, trained
 
 
-def _estimate(jobs: list[Job], scenario: Scenario) -> None:
+def _estimate(jobs: list[Job]) -> None:
     """Time two short rounds of a copy of each long job, and say what the whole will take."""
     seconds = {}
     for job in jobs:
-        rows = sum(step.size for step in loop.schedule(scenario, job.plan, job.method))
+        rows = sum(step.size for step in loop.schedule(job.scenario, job.plan, job.method))
         if trait(job.method, "one_shot") or rows * job.plan.epochs < LONG_RUN:
             continue
         try:
@@ -188,7 +191,7 @@ def _estimate(jobs: list[Job], scenario: Scenario) -> None:
         except (TypeError, RuntimeError):  # a user's object that holds a file, say
             continue
         short = replace(job.plan, epochs=max(1, job.plan.epochs // 15))
-        probe = Training(scenario, short, job.name, twin)
+        probe = Training(job.scenario, short, job.name, twin)
         with probe.started():
             for step in [step for step in probe.steps if step.rows][:2]:
                 probe.log["runtime_s"] = 0.0  # the first round warms up, and has no teachers
@@ -201,10 +204,11 @@ def _estimate(jobs: list[Job], scenario: Scenario) -> None:
         note(f"Estimated training time: about {minutes:,.0f} min ({each}).")
 
 
-def _result(job: Job, scenario: Scenario, budget_name: str, log: dict[str, Any]) -> dict[str, Any]:
-    summarise = metrics.afcl_metrics if scenario.kind == "afcl" else metrics.fedae_metrics
+def _result(job: Job, budget_name: str, log: dict[str, Any]) -> dict[str, Any]:
+    kind = job.scenario.kind
+    summarise = metrics.afcl_metrics if kind == "afcl" else metrics.fedae_metrics
     epochs = None if trait(job.method, "one_shot") else job.plan.epochs
-    if epochs and (job.plan.rounds, epochs) != BUDGETS[scenario.kind].get(budget_name):
+    if epochs and (job.plan.rounds, epochs) != BUDGETS[kind].get(budget_name):
         budget_name = "custom"
     return {
         "label": job.label,

@@ -87,6 +87,7 @@ class Training:
             local_models=scenario.kind == "fedae" and not self.pooled,
             device=devices.for_float64(plan.device) if exact else plan.device,
             generator=torch.Generator().manual_seed(plan.seed),
+            blocks=scenario.data.block_widths if trait(method, "takes") == "blocks" else {},
         )
         self.steps = list(schedule(scenario, plan, method))
         self.examiner = Examiner(scenario, name, method, self.setup.device, self.dtype)

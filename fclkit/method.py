@@ -1,7 +1,7 @@
 """What the experiment loop asks of a method, and what it hands over."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
@@ -20,6 +20,8 @@ class Setup:
     local_models: bool  # whether `scores` will be asked for a client's own model
     device: torch.device
     generator: torch.Generator  # on the CPU; fresh for each method, and saved in checkpoints
+    # For a method that takes blocks: their widths in column order, if the data has any.
+    blocks: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Method(Protocol):
     name: str = ""  # its row in a table; by default the class's name
     keeps: str = "not stated"  # what it stores between rounds, in words
     sends: str = "not stated"  # what a client uploads, in words
-    takes: str = "features"
+    takes: str = "features"  # or "blocks": a ResNet's inner ones, where the data has them
     dtype: torch.dtype = torch.float32
     one_shot: bool = False  # runs once a task, and sees each of a client's rows once
     pooled: bool = False  # a control: one client holds all data so far

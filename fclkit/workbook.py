@@ -107,6 +107,5 @@ def _data_record(run: Any) -> dict[str, Any]:
         for rows in task:
             split.update(rows.astype("<i8").tobytes() + b"client")
         split.update(b"task")
-    first = next(iter(run.results.values()))
-    identity = {"fingerprint": first["environment"]["data"], "split": split.hexdigest()[:16]}
+    identity = {"fingerprint": run.scenario.data.fingerprint, "split": split.hexdigest()[:16]}
     return {**run.data_record, **identity}

@@ -85,7 +85,9 @@ def test_a_users_words_stay_text(words):
 def save(root, method, data="f00", rows=(0, 1), **changed):
     values = {"dataset": "digits", "tasks": None, "methods": [method], "settings": None}
     run = SimpleNamespace(
-        scenario=SimpleNamespace(tasks=1, train=[[np.array(rows)]]),
+        scenario=SimpleNamespace(
+            tasks=1, train=[[np.array(rows)]], data=SimpleNamespace(fingerprint=data)
+        ),
         results={method: {"environment": {"data": data}}},
         data_record={"name": "digits"},
     )

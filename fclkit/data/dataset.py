@@ -1,10 +1,13 @@
 """Features and labels, ready for any method."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+
+from fclkit.errors import FclkitError
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,8 @@ class Dataset:
     train_blocks: np.ndarray | None = field(default=None, repr=False)
     test_blocks: np.ndarray | None = field(default=None, repr=False)
     block_widths: dict[str, int] = field(default_factory=dict, repr=False)  # in column order
+    # Loads the same data with its blocks, if a backbone made it and they were not asked for.
+    reload: Callable[[], "Dataset"] | None = field(default=None, repr=False)
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -42,10 +47,23 @@ class Dataset:
             digest.update(np.ascontiguousarray(array).view(np.uint8).data)
         return digest.hexdigest()
 
+    def on_blocks(self) -> "Dataset":
+        """The same rows with the inner blocks as their features, or itself if it has none."""
+        full = self.reload() if self.reload else self
+        if full.train_blocks is None or full.test_blocks is None:
+            return self
+        if full is not self and full.fingerprint != self.fingerprint:
+            raise FclkitError(
+                f"{self.name} has changed since it was loaded, so its inner blocks cannot be "
+                "fetched. Load it with blocks=True, and change those too."
+            )
+        return replace(full, train_x=full.train_blocks, test_x=full.test_blocks)
+
     def validation(self, share: float = 0.2, seed: int = 0) -> "Dataset":
         """The training rows alone, with a share of each class held out as the test part."""
         held = held_out(self.train_y, share, seed)
         client, task, blocks = self.train_client, self.train_task, self.train_blocks
+        reload = self.reload
         return replace(
             self,
             train_x=self.train_x[~held],
@@ -57,6 +75,7 @@ class Dataset:
             test_task=None if task is None else task[held],
             train_blocks=None if blocks is None else blocks[~held],
             test_blocks=None if blocks is None else blocks[held],
+            reload=(lambda: reload().validation(share, seed)) if reload else None,
             notes=(*self.notes, f"Scored on {share:.0%} of the training rows, held out."),
         )
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,7 @@ def load(
             f"{listing(np.unique(train['task']).tolist())}. Number them for another order."
         )
     dtype = np.result_type(train["x"], test["x"])
+    again = partial(load, dataset, backbone, label=label, device=device, seed=seed, blocks=True)
 
     return Dataset(
         train["x"].astype(dtype, copy=False),
@@ -90,6 +92,7 @@ def load(
         train_blocks=train.get("blocks"),
         test_blocks=test.get("blocks"),
         block_widths=source.block_widths,
+        reload=None if blocks or source.backbone in ("none", "pixels") else again,
     )
 
 
