@@ -96,7 +96,8 @@ def save(notebook: str, p: SimpleNamespace, run: Any = None) -> None:
             stored["tasks"] = run.scenario.tasks
         if "methods" in stored:
             stored["methods"] = stored["methods"] or list(run.results)
-        record |= {"data": _data_record(run), "results": run.results}
+        data = _data_record(run) | {"from_file": bool(records.user_files(vars(p)))}
+        record |= {"data": data, "results": run.results}
     records.store(Path(p.output_dir), record)
 
 

@@ -82,14 +82,14 @@ def test_a_users_words_stay_text(words):
     assert unescape(inside) == f"Of {words}."
 
 
-def save(root, method, data="f00", rows=(0, 1), **changed):
+def save(root, method, data="f00", rows=(0, 1), network="pixels", **changed):
     values = {"dataset": "digits", "tasks": None, "methods": [method], "settings": None}
     run = SimpleNamespace(
         scenario=SimpleNamespace(
             tasks=1, train=[[np.array(rows)]], data=SimpleNamespace(fingerprint=data)
         ),
         results={method: {"environment": {"data": data}}},
-        data_record={"name": "digits"},
+        data_record={"name": "digits", "backbone": network},
     )
     workbook.save("afcl", SimpleNamespace(**values | changed, output_dir=root), run)
 
@@ -108,7 +108,7 @@ def test_methods_saved_at_once_all_join_one_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "other", [{"data": "ba4"}, {"rows": (1, 0)}, {"settings": {"fedprox": {"mu": 1.0}}}]
+    "other", [{"network": "vit"}, {"rows": (1, 0)}, {"settings": {"fedprox": {"mu": 1.0}}}]
 )
 def test_other_data_splits_and_settings_are_other_runs(tmp_path, other):
     save(tmp_path, "first")
@@ -118,6 +118,21 @@ def test_other_data_splits_and_settings_are_other_runs(tmp_path, other):
         ["first"],
         ["second", "third"],
     ]
+
+
+def test_a_built_in_dataset_joins_whatever_its_rounding(tmp_path):
+    save(tmp_path, "first")
+    save(tmp_path, "second", data="ba4", classes=None)
+    (record,) = stored(tmp_path)
+    assert list(record["results"]) == record["parameters"]["methods"] == ["first", "second"]
+
+
+@pytest.mark.parametrize("name", ["dataset", "backbone"])
+def test_a_users_file_is_known_by_its_fingerprint_whatever_its_name(tmp_path, name):
+    (tmp_path / "digits").touch()
+    for data in ("f00", "ba4"):
+        save(tmp_path, "first", data=data, **{name: str(tmp_path / "digits")})
+    assert len(stored(tmp_path)) == 2
 
 
 @pytest.mark.parametrize(

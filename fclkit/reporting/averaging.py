@@ -14,6 +14,7 @@ from fclkit.reporting.collect import Entry
 T = TypeVar("T")
 Phrases = dict[str, str]  # as in {"alpha": "α=0.1"}
 SYMBOLS = {"alpha": "α", "gamma": "γ"}
+CHANGE_DATA = ("backbone", "classes", "per_class", "model")
 
 
 @dataclass
@@ -120,10 +121,10 @@ def _conditions(entries: list[Entry]) -> dict[Entry, Phrases]:
         hidden = ("dataset", "seed", "fingerprint")
         conditions[entry] = phrases({name: given[name] for name in names if name not in hidden})
 
-    data = grouped(entries, lambda entry: entry.parameters["backbone"]).values()
-    if any(len({entry.parameters["fingerprint"] for entry in same}) > 1 for same in data):
+    data = grouped(entries, lambda entry: tuple(map(conditions[entry].get, CHANGE_DATA))).values()
+    if any(len({entry.data_key for entry in same}) > 1 for same in data):
         for entry in entries:
-            conditions[entry]["data"] = f"data {entry.parameters['fingerprint'][:8]}"
+            conditions[entry]["data"] = f"data {entry.data_key[:8]}"
 
     # A table's own client and task columns change the split, and nothing else that is stored.
     for alike in grouped(entries, lambda entry: frozenset(conditions[entry].items())).values():

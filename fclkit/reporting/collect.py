@@ -42,6 +42,7 @@ class Entry:
             "backbone": str(data["backbone"]),
             "fingerprint": str(data["fingerprint"]),
         }
+        self.data_key = str(records.data_key(record))
         self.split, self.notes = str(data["split"]), [str(note) for note in data["notes"]]
         files = [spec.rpartition(":") for spec in map(str, given.get("methods") or [])]
         self.file = next((file for file, _, name in reversed(files) if name == method), "")

@@ -166,9 +166,20 @@ def store(root: Path, record: Record) -> Path:
         return folder
 
 
+def data_key(record: Record) -> str | None:
+    """What tells one run's data from another's.
+
+    Features differ in their last bits from one processor to the next, and so do their fingerprints.
+    A built-in dataset is therefore known by its name and backbone, unless a user's file took part.
+    """
+    data, name = record.get("data") or {}, record["parameters"].get("dataset")
+    if name in NAMES and "backbone" in data and not data.get("from_file"):
+        return digest([name, data["backbone"]])
+    return data.get("fingerprint")
+
+
 def _data_identity(record: Record) -> list[str | None]:
-    data = record.get("data") or {}
-    return [data.get("fingerprint"), data.get("split")]
+    return [data_key(record), (record.get("data") or {}).get("split")]
 
 
 def _holds_other_data(folder: Path, record: Record) -> bool:

@@ -43,7 +43,7 @@ def test_undefined_for_one_seed_is_undefined(stored, groups):
         ({"own": {"budget": {"name": "custom", "rounds": 5, "epochs": 7}}}, "custom 5 × 7"),
         ({"own": {"environment": {"device": "cuda"}}}, "on cuda"),
         ({"data": {"backbone": "vit", "fingerprint": "beef"}}, "backbone=vit |"),
-        ({"data": {"fingerprint": "beef"}}, "data beef"),
+        ({"data": {"fingerprint": "beef", "from_file": True}}, "data beef"),
     ],
 )
 def test_runs_that_differ_stay_apart_and_say_how(stored, groups, change, words):
@@ -66,6 +66,12 @@ def test_what_did_not_touch_a_method_does_not_part_its_seeds(stored, groups):
     other = {"methods": ["ewc", "fedprox"], "settings": {"ewc": {"strength": 1}}, "alpha": 1.0}
     stored("b", seed=1, budget="full", device="cpu", ablations=True, **other)
     assert [len(group.entries) for group in groups()] == [2]
+
+
+def test_rounding_and_newer_unset_parameters_do_not_part_seeds(stored, groups):
+    stored("a")
+    stored("b", seed=1, data={"fingerprint": "beef"}, classes=None, model=None)
+    assert [(len(group.entries), group.condition) for group in groups()] == [(2, "")]
 
 
 def test_a_seed_counts_once(stored, groups):
