@@ -21,7 +21,7 @@ BUILTINS = analytic.METHODS | fedae.METHODS | baselines.METHODS
 # The loop's own setting: it overrides the budget for one method that trains in rounds.
 EPOCHS = "epochs"
 
-TAKES = ("features", "blocks")
+TAKES = ("features", "blocks", "images")
 
 REQUIRED = {
     "start": ("setup",),
@@ -40,6 +40,13 @@ def settings_key(spec: Any) -> str:
     if isinstance(spec, str):
         return spec.rpartition(":")[2]
     return (spec if inspect.isclass(spec) else type(spec)).__name__
+
+
+def lacks_images(method: str, dataset: str) -> FclkitError:
+    return FclkitError(
+        f"{method} trains on images, and {dataset} holds only features. Give a built-in dataset "
+        "or a folder of class folders, or run a method that takes features."
+    )
 
 
 def check_methods(value: Any) -> list[Any]:

@@ -1,12 +1,13 @@
 """Scores to accuracies. Test rows and label masks stay here, out of any method's reach."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fclkit.data.lazy import LazyImages
 from fclkit.errors import FclkitError
 from fclkit.metrics import LABEL_SPACES, TABLES
 from fclkit.scenario import Scenario
@@ -17,10 +18,15 @@ NO_CLASS = -1  # what a model predicts when it knows none of the candidates
 
 class Examiner:
     def __init__(
-        self, scenario: Scenario, name: str, method: Any, device: torch.device, dtype: torch.dtype
+        self,
+        scenario: Scenario,
+        name: str,
+        method: Any,
+        device: torch.device,
+        test_x: Callable[[np.ndarray], Tensor | LazyImages],
     ) -> None:
         self.scenario, self.name, self.method = scenario, name, method
-        self.device, self.dtype = device, dtype
+        self.device, self.test_x = device, test_x
         data = scenario.data
         self.train_y = np.searchsorted(data.classes, data.train_y)
         self.test_y = np.searchsorted(data.classes, data.test_y)
@@ -72,9 +78,8 @@ class Examiner:
         return predicted
 
     def _scores(self, rows: np.ndarray, client: int | None) -> Tensor:
-        x = torch.from_numpy(self.scenario.data.test_x[rows]).to(self.device, self.dtype)
         with torch.no_grad():
-            scores = self.method.scores(x, client)
+            scores = self.method.scores(self.test_x(rows), client)
         shape = (len(rows), len(self.scenario.data.classes))
         found = tuple(scores.shape) if hasattr(scores, "shape") else type(scores).__name__
         if found != shape:

@@ -1,6 +1,5 @@
 """`fclkit.run`: several methods on one scenario, under one budget."""
 
-import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from fclkit import catalog, devices, loop, metrics, provenance, rules, trees
+from fclkit import catalog, devices, estimates, loop, metrics, provenance, rules, trees
+from fclkit.data import images
+from fclkit.data.dataset import Dataset
 from fclkit.digests import digest
 from fclkit.errors import FclkitError
 from fclkit.files import cache_root, locked
@@ -22,7 +23,6 @@ BUDGETS = {
     "afcl": {"quick": (3, 2), "full": (5, 2)},
     "fedae": {"quick": (2, 10), "full": (5, 50)},
 }
-LONG_RUN = 1_000_000  # rows × epochs, above which a run is worth an estimate
 
 
 @dataclass(frozen=True)
@@ -130,11 +130,26 @@ def _job(spec: Any, scenario: Scenario, plan: Plan, settings: dict, gamma: float
         name: "yours" for name in given if name not in values or values[name] != given[name]
     }
     values |= given
+    if builtin:  # an option that is off is not worth a line
+        values = {name: value for name, value in values.items() if value is not None}
+        sources = {name: sources[name] for name in values}
     method = catalog.build_method(spec, values)
     name = key if builtin else str(trait(method, "name") or key)
     if trait(method, "takes") == "blocks":
         scenario = replace(scenario, data=scenario.data.on_blocks())
+    elif trait(method, "takes") == "images":
+        _check_images(name, scenario.data)
     return Job(name, method, builtin, values, sources, plan, scenario)
+
+
+def _check_images(name: str, data: Dataset) -> None:
+    if data.train_images is None or data.test_images is None:
+        raise catalog.lacks_images(name, data.name)
+    if (len(data.train_images), len(data.test_images)) != (len(data.train_y), len(data.test_y)):
+        raise FclkitError(
+            f"{name} takes images, but {data.name} does not have one for each row. If you change "
+            "its rows, change train_images and test_images alike."
+        )
 
 
 def _cache_path(job: Job) -> Path:
@@ -148,6 +163,9 @@ def _cache_path(job: Job) -> Path:
         job.settings,
         vars(job.plan) | {"device": job.plan.device.type},
     ]
+    if trait(job.method, "takes") == "images":
+        data = job.scenario.data
+        key += [images.digest(item).hex() for item in (*data.train_images, *data.test_images)]  # type: ignore[misc]
     return cache_root() / "results" / f"{job.name}-{digest(key)[:32]}.safetensors"
 
 
@@ -180,28 +198,19 @@ def _train_once(job: Job, path: Path) -> tuple[dict[str, Any], bool]:
 
 
 def _estimate(jobs: list[Job]) -> None:
-    """Time two short rounds of a copy of each long job, and say what the whole will take."""
-    seconds = {}
-    for job in jobs:
-        rows = sum(step.size for step in loop.schedule(job.scenario, job.plan, job.method))
-        if trait(job.method, "one_shot") or rows * job.plan.epochs < LONG_RUN:
-            continue
-        try:
-            twin = copy.deepcopy(job.method)
-        except (TypeError, RuntimeError):  # a user's object that holds a file, say
-            continue
-        short = replace(job.plan, epochs=max(1, job.plan.epochs // 15))
-        probe = Training(job.scenario, short, job.name, twin)
-        with probe.started():
-            for step in [step for step in probe.steps if step.rows][:2]:
-                probe.log["runtime_s"] = 0.0  # the first round warms up, and has no teachers
-                probe.take(step)
-        scale = rows * job.plan.epochs / (step.size * short.epochs)
-        seconds[job.name] = probe.log["runtime_s"] * scale
+    """Say what the long jobs will take."""
+    found = {
+        job.name: estimates.seconds(job.scenario, job.plan, job.name, job.method) for job in jobs
+    }
+    seconds = {name: value for name, value in found.items() if value is not None}
     if seconds:
         each = ", ".join(f"{name} {tqdm.format_interval(s)}" for name, s in seconds.items())
         minutes = max(1, sum(seconds.values()) / 60)
-        note(f"Estimated training time: about {minutes:,.0f} min ({each}).")
+        days = minutes / 60 / 24
+        whole = f"{minutes:,.0f} min" if days < 1 else f"{days:,.1f} days"
+        note(f"Estimated training time: about {whole} ({each}).")
+        if days >= 1:
+            note("For less, take a slice (classes=10 per_class=50), budget=quick or a GPU.")
 
 
 def _result(job: Job, budget_name: str, log: dict[str, Any]) -> dict[str, Any]:

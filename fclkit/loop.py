@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from fclkit import devices, progress, trees
+from fclkit.data import lazy
 from fclkit.errors import FclkitError
 from fclkit.evaluation import Examiner
 from fclkit.method import Client, Method, Round, Setup
@@ -71,12 +73,19 @@ def schedule(scenario: Scenario, plan: Plan, method: Any) -> Iterator[Step]:
             yield Step(task, index, present, index == len(rounds) - 1)
 
 
+def _nbytes(tree: Any) -> int:
+    return trees.nbytes(lazy.weighed(tree))
+
+
 class Training:
     """One method on one scenario."""
 
-    def __init__(self, scenario: Scenario, plan: Plan, name: str, method: Any) -> None:
+    def __init__(
+        self, scenario: Scenario, plan: Plan, name: str, method: Any, rehearsal: bool = False
+    ) -> None:
         self.scenario, self.name, self.method = scenario, name, method
         self.dtype, self.pooled = trait(method, "dtype"), trait(method, "pooled")
+        self.on_images = trait(method, "takes") == "images"
         exact = self.dtype == torch.float64
         self.setup = Setup(
             classes=len(scenario.data.classes),
@@ -88,9 +97,11 @@ class Training:
             device=devices.for_float64(plan.device) if exact else plan.device,
             generator=torch.Generator().manual_seed(plan.seed),
             blocks=scenario.data.block_widths if trait(method, "takes") == "blocks" else {},
+            rehearsal=rehearsal,
         )
         self.steps = list(schedule(scenario, plan, method))
-        self.examiner = Examiner(scenario, name, method, self.setup.device, self.dtype)
+        test_x = partial(self._x, "test")
+        self.examiner = Examiner(scenario, name, method, self.setup.device, test_x)
         self.log: dict[str, Any] = {"steps": 0, "runtime_s": 0.0, "bytes_sent": 0, "by_task": []}
 
     def run(self, checkpoint: Path | None = None) -> dict[str, Any]:
@@ -106,7 +117,7 @@ class Training:
                         self._examine(step)
                     if checkpoint and self.log["steps"] < total:
                         state = self.method.state(), self.setup.generator.get_state(), self.log
-                        trees.save(checkpoint, state)
+                        trees.save(checkpoint, lazy.packed(state))
                     bar.update()
         return self.log
 
@@ -132,7 +143,7 @@ class Training:
         clients = [
             Client(
                 client,
-                torch.from_numpy(self.scenario.data.train_x[rows]).to(device, self.dtype),
+                self._x("train", rows),
                 torch.from_numpy(self.examiner.train_y[rows]).to(device),
             )
             for client, rows in step.rows.items()
@@ -146,11 +157,20 @@ class Training:
                 f"that it is given, here {len(clients)}."
             )
         if self.pooled:  # pooling means that each row travelled, once
-            self.log["bytes_sent"] = step.size * (self.scenario.data.train_x[0].nbytes + 8)
+            row = clients[0].x.subset([0]) if self.on_images else self.scenario.data.train_x[0]
+            self.log["bytes_sent"] = step.size * (_nbytes(row) + 8)
         else:
-            self.log["bytes_sent"] += sum(trees.nbytes(upload) for upload in uploads)
+            self.log["bytes_sent"] += sum(map(_nbytes, uploads))
         with self._clock():
             self.method.server_step(uploads, this_round)
+
+    def _x(self, part: str, rows: np.ndarray) -> Any:
+        """Rows of the training or test part, in the form that the method takes."""
+        data, device = self.scenario.data, self.setup.device
+        if not self.on_images:
+            return torch.from_numpy(getattr(data, f"{part}_x")[rows]).to(device, self.dtype)
+        items, size = getattr(data, f"{part}_images"), trait(self.method, "image_size")
+        return lazy.LazyImages(items, torch.tensor(rows), size, device)
 
     @contextmanager
     def _clock(self) -> Iterator[None]:
@@ -167,11 +187,14 @@ class Training:
         self.log["by_task"].append(record | {"runtime_s": self.log["runtime_s"]})
         state = self.method.state() if heard and hasattr(self.method, "state") else None
         rows_kept = self.log["bytes_sent"] if self.pooled else 0
-        self.log["bytes_stored"] = None if state is None else trees.nbytes(state) + rows_kept
+        self.log["bytes_stored"] = None if state is None else _nbytes(state) + rows_kept
 
     def _resume(self, checkpoint: Path) -> None:
         if saved := trees.load(checkpoint):
             state, generator, self.log = saved
+            if self.on_images:
+                everything = np.arange(len(self.examiner.train_y))
+                state = lazy.unpacked(state, self._x("train", everything))
             self.method.restore(state)
             self.setup.generator.set_state(generator)
             progress.note(f"{self.name}: resuming after round {self.log['steps']}.")

@@ -22,6 +22,7 @@ class Setup:
     generator: torch.Generator  # on the CPU; fresh for each method, and saved in checkpoints
     # For a method that takes blocks: their widths in column order, if the data has any.
     blocks: dict[str, int] = field(default_factory=dict)
+    rehearsal: bool = False  # a copy is being timed for an estimate, and may skip one-off work
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class Client:
     """One client's rows of the current task, on the device. There is at least one."""
 
     id: int
-    x: Tensor  # (rows, width) float32, or float64 for a method whose `dtype` says so
+    # (rows, width) float32, or float64 for a method whose `dtype` says so. For one that takes
+    # images, `x[rows]` and `x.split(64)` decode batches (rows, 3, size, size) in [0, 1].
+    x: Any
     y: Tensor  # (rows,) int64
 
 
@@ -46,7 +49,8 @@ class Method(Protocol):
     name: str = ""  # its row in a table; by default the class's name
     keeps: str = "not stated"  # what it stores between rounds, in words
     sends: str = "not stated"  # what a client uploads, in words
-    takes: str = "features"  # or "blocks": a ResNet's inner ones, where the data has them
+    takes: str = "features"  # "images", or "blocks": a ResNet's inner ones, if the data has them
+    image_size: int = 224  # the side to which images are resized, if it takes them
     dtype: torch.dtype = torch.float32
     one_shot: bool = False  # runs once a task, and sees each of a client's rows once
     pooled: bool = False  # a control: one client holds all data so far
@@ -63,10 +67,11 @@ class Method(Protocol):
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
         """Update the global model from this round's uploads alone."""
 
-    def scores(self, x: Tensor, client: int | None = None) -> Tensor:
+    def scores(self, x: Any, client: int | None = None) -> Tensor:
         """(rows, classes), higher for likelier; minus infinity for a class that is not known.
 
         From the global model, or from the model that `client` ended its last step with.
+        `x` is of the same kind as a client's.
         """
 
     def state(self) -> Any:

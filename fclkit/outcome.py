@@ -44,6 +44,7 @@ class Run:
         data = self.scenario.data
         return {
             "name": data.name,
+            **({"slice": data.slice} if data.slice else {}),
             "backbone": data.backbone,
             "backbone_s": data.backbone_s,
             "notes": [*data.notes, *self.scenario.notes],
@@ -63,7 +64,7 @@ class Run:
                     row[f"first task at the end, {words}"] = result[space]["local_first"][-1]
             numbers = {key: np.nan if value is None else value for key, value in row.items()}
             rows[result["label"]] = numbers | {"budget": describe_budget(result["budget"])}
-        return pd.DataFrame.from_dict(rows, orient="index").round(2)
+        return self._headed(pd.DataFrame.from_dict(rows, orient="index").round(2))
 
     def costs(self) -> pd.DataFrame:
         """Training time, and what the clients and the server send and store in all."""
@@ -77,7 +78,7 @@ class Run:
             }
             for result in self.results.values()
         }
-        table = pd.DataFrame.from_dict(rows, orient="index")
+        table = self._headed(pd.DataFrame.from_dict(rows, orient="index"))
         machines = [_machine(result) for result in self.results.values()]
         return table.assign(**{"timed on": machines}) if len(set(machines)) > 1 else table
 
@@ -103,6 +104,11 @@ class Run:
         sentences += [*self.data_record["notes"], f"Trained on: {'; '.join(machines)}."]
         sentences.append(f"From the cache: {', '.join(self.cached) or 'nothing'}.")
         return text(" ".join(sentences))
+
+    def _headed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A slice is named in the table itself, so that no copy of it passes for the whole."""
+        data = self.scenario.data
+        return table.rename_axis(data.title) if data.slice else table
 
     def _summary(self) -> pd.DataFrame:
         return self.table().join(self.costs().drop(columns=["sends", "keeps"]))

@@ -40,6 +40,7 @@ RULES: dict[str, rules.Rule] = {
     "backbone": Text(),
     "blurry": rules.SHARE,
     "budget": rules.BUDGET,
+    "classes": rules.COUNT,
     "clients": rules.CLIENTS,
     "dataset": Text(),
     "device": Text(),
@@ -52,13 +53,23 @@ RULES: dict[str, rules.Rule] = {
     "overlap": rules.Flag(),
     "participation": rules.PARTICIPATION,
     "partition": rules.PARTITION,
+    "per_class": rules.COUNT,
     "per_task": rules.COUNT,
     "public": rules.Number(0, whole=True),
     "seed": rules.SEED,
     "tasks": rules.TASKS,
 }
 # Here None means "choose for me".
-OPTIONAL = {"ablations", "label", "output_dir", "per_task", "public", "tasks"}
+OPTIONAL = {
+    "ablations",
+    "classes",
+    "label",
+    "output_dir",
+    "per_class",
+    "per_task",
+    "public",
+    "tasks",
+}
 
 
 def check(given: Mapping[str, Any]) -> dict[str, Any]:

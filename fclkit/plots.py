@@ -22,18 +22,21 @@ Results = Mapping[str, Mapping[str, Any]]
 _LOOKS = {
     "afcl": ("#0072B2", "o", "-"),
     "afcl-recursive": ("#56B4E9", "x", "--"),
+    "afcl-plus": ("#253494", "h", "-"),
+    "afcl-plus-light": ("#17BECF", "p", "--"),
     "fedae": ("#D55E00", "s", "-"),
     "fedavg": ("#E69F00", "v", "--"),
     "fedprox": ("#8C6D31", "^", "-."),
     "ewc": ("#CC79A7", "<", "--"),
     "glfc": ("#009E73", "D", "-."),
     "fedspace": ("#7B3294", ">", "--"),
+    "fedmgp": ("#B2182B", "d", "-."),
     "joint": ("#000000", "+", ":"),
     "central": ("#404040", "*", ":"),
     "lda": ("#737373", "P", ":"),
     "ncm": ("#A6A6A6", "X", ":"),
 }
-_SPARE_COLOURS = ("#E7298A", "#66A61E", "#B2182B", "#01665E", "#BCBD22", "#253494", "#17BECF")
+_SPARE_COLOURS = ("#E7298A", "#66A61E", "#FB8072", "#01665E", "#BCBD22", "#8DA0CB", "#543005")
 _SPARE_MARKERS = "hpd1234"
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import fclkit
-from fclkit import FclkitError, Scenario, experiment, provenance
+from fclkit import FclkitError, Scenario, estimates, provenance
 from fclkit.analytic.methods import NearestMean
 from fclkit.loop import Training
 
@@ -113,7 +113,7 @@ def test_results_say_what_budget_and_settings_gave_them(scenario):
 def test_a_long_run_gets_an_estimate_that_leaves_its_result_alone(scenario, monkeypatch, capsys):
     plain = fclkit.run(scenario, "fedavg")
     assert "Estimated" not in capsys.readouterr().err
-    monkeypatch.setattr(experiment, "LONG_RUN", 1)
+    monkeypatch.setattr(estimates, "LONG_RUN", 1)
     assert without_times(fclkit.run(scenario, "fedavg")) == without_times(plain)
     assert "Estimated training time" in capsys.readouterr().err
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fclkit.data.images import Item
+
 CELLS = 1 << 18  # in one batch of a table or an array
 
 
@@ -32,6 +34,7 @@ class Source:
     class_names: tuple[str, ...] | None = None  # by integer label
     image_shape: tuple[int, ...] | None = None
     block_widths: dict[str, int] = field(default_factory=dict)
+    images: dict[str, list[Item]] = field(default_factory=dict)  # by part, in the batches' order
 
 
 def batch_rows(width: int) -> int:

@@ -1,12 +1,14 @@
 """Features and labels, ready for any method."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
+from fclkit.data.images import Item
 from fclkit.errors import FclkitError
 
 
@@ -32,6 +34,15 @@ class Dataset:
     block_widths: dict[str, int] = field(default_factory=dict, repr=False)  # in column order
     # Loads the same data with its blocks, if a backbone made it and they were not asked for.
     reload: Callable[[], "Dataset"] | None = field(default=None, repr=False)
+    # Each row's file or array, if it came from an image. Files are read when a method asks.
+    train_images: Sequence[Item] | None = field(default=None, repr=False)
+    test_images: Sequence[Item] | None = field(default=None, repr=False)
+    slice: str = ""  # such as "classes=10 per_class=50", if this is only part of the data
+
+    @property
+    def title(self) -> str:
+        """The name for a reader, who must know if this is a slice."""
+        return f"{self.name} (slice: {self.slice})" if self.slice else self.name
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -63,7 +74,7 @@ class Dataset:
         """The training rows alone, with a share of each class held out as the test part."""
         held = held_out(self.train_y, share, seed)
         client, task, blocks = self.train_client, self.train_task, self.train_blocks
-        reload = self.reload
+        reload, images = self.reload, self.train_images
         return replace(
             self,
             train_x=self.train_x[~held],
@@ -75,6 +86,8 @@ class Dataset:
             test_task=None if task is None else task[held],
             train_blocks=None if blocks is None else blocks[~held],
             test_blocks=None if blocks is None else blocks[held],
+            train_images=None if images is None else list(compress(images, ~held)),
+            test_images=None if images is None else list(compress(images, held)),
             reload=(lambda: reload().validation(share, seed)) if reload else None,
             notes=(*self.notes, f"Scored on {share:.0%} of the training rows, held out."),
         )

@@ -11,13 +11,16 @@ import numpy as np
 from fclkit.data.batches import Batch, listing
 from fclkit.data.dataset import Dataset, held_out
 from fclkit.data.names import check_dataset, look_alikes
+from fclkit.data.slices import Slice
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
 from fclkit.files import StrPath
-from fclkit.rules import SEED, check_size
+from fclkit.rules import COUNT, SEED, check_size
 
 TEST_SHARE = 0.2
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+Rows = dict[str, np.ndarray]  # x, y, and what else is known of each row
 
 
 def load(
@@ -28,15 +31,24 @@ def load(
     device: str = "auto",
     seed: int = 0,
     blocks: bool = False,
+    classes: int | None = None,
+    per_class: int | None = None,
 ) -> Dataset:
     """Features and labels of a named dataset, a folder of class folders, a .npz file or a table.
 
     `backbone` turns images into features on `device`, and `blocks` adds a ResNet's inner ones.
-    `label` names a table's label column. `seed` draws the test part of data that has none.
+    `label` names a table's label column. `seed` draws the test part of data that has none,
+    and the slice: `classes` of the classes, with at most `per_class` training rows each.
     """
     dataset, seed = check_dataset(dataset), SEED.check("seed", seed)
     name = Path(os.path.abspath(dataset)).name  # noqa: PTH100 (a link keeps its own name)
-    source = open_source(dataset, backbone=backbone, label=label, device=device, blocks=blocks)
+    cut = Slice(
+        None if classes is None else COUNT.check("classes", classes),
+        None if per_class is None else COUNT.check("per_class", per_class),
+        seed,
+    )
+    options: dict[str, Any] = {"backbone": backbone, "label": label, "device": device}
+    source = open_source(dataset, **options, blocks=blocks, cut=cut)
     notes = list(source.notes)
 
     parts: dict[str, list[Batch]] = {"train": [], "val": [], "test": []}
@@ -51,6 +63,11 @@ def load(
         notes.append("The val folder is not used, as there is a test folder too.")
 
     train, test = _joined(parts["train"]), _joined(parts["test"])
+    for part, rows in (("train", train), ("test", test)):
+        if rows and source.images:  # one by one, or NumPy would stack the arrays among them
+            rows["images"] = np.fromiter(source.images[part], object)
+    if cut and not source.images:
+        train, test = _sliced(train, test, cut)
     if not test:
         held = held_out(_strata(train), TEST_SHARE, seed)
         if not held.any():
@@ -72,8 +89,13 @@ def load(
             "The tasks are not plain integers, so they run in alphabetical order: "
             f"{listing(np.unique(train['task']).tolist())}. Number them for another order."
         )
+    if cut:
+        notes.append(
+            f"This is a slice of {name} ({cut}, seed {seed}): {len(np.unique(train['y']))} "
+            f"classes, {len(train['y']):,} training rows and {len(test['y']):,} test rows."
+        )
     dtype = np.result_type(train["x"], test["x"])
-    again = partial(load, dataset, backbone, label=label, device=device, seed=seed, blocks=True)
+    again = partial(load, dataset, **options, **vars(cut), blocks=True)
 
     return Dataset(
         train["x"].astype(dtype, copy=False),
@@ -93,10 +115,13 @@ def load(
         test_blocks=test.get("blocks"),
         block_widths=source.block_widths,
         reload=None if blocks or source.backbone in ("none", "pixels") else again,
+        train_images=list(train["images"]) if source.images else None,
+        test_images=list(test["images"]) if source.images else None,
+        slice=str(cut),
     )
 
 
-def _joined(batches: list[Batch]) -> dict[str, np.ndarray]:
+def _joined(batches: list[Batch]) -> Rows:
     return {
         key: np.concatenate([getattr(batch, key) for batch in batches])
         for key in ("x", "y", "client", "task", "blocks")
@@ -104,7 +129,17 @@ def _joined(batches: list[Batch]) -> dict[str, np.ndarray]:
     }
 
 
-def _strata(rows: dict[str, np.ndarray]) -> np.ndarray:
+def _sliced(train: Rows, test: Rows, cut: Slice) -> tuple[Rows, Rows]:
+    labels = _integers_if_all(np.concatenate([part["y"] for part in (train, test) if part]))
+    masks = cut.masks(
+        dict(zip(("train", "test"), np.split(labels, [len(train["y"])]), strict=True))
+    )
+    train = {key: rows[masks["train"]] for key, rows in train.items()}
+    kept = masks["test"].any()  # if not, a test part is held out
+    return train, {key: rows[masks["test"]] for key, rows in test.items() if kept}
+
+
+def _strata(rows: Rows) -> np.ndarray:
     """Classes, within tasks if there are any, so that every task gets test rows."""
     keys = [_integers_if_all(rows[key]) for key in ("y", "task") if key in rows]
     codes = [np.unique(key, return_inverse=True)[1] for key in keys]

@@ -13,6 +13,7 @@ from fclkit.data.backbones import check_backbone, open_network
 from fclkit.data.batches import Batch, Source
 from fclkit.data.images import Images, Item, decode, is_grey
 from fclkit.data.names import NAMES, check_dataset
+from fclkit.data.slices import Slice
 from fclkit.errors import FclkitError
 from fclkit.files import StrPath
 from fclkit.rules import check_size
@@ -29,11 +30,12 @@ def open_source(
     labelled: bool = True,
     columns: Sequence[str] | None = None,
     blocks: bool = False,
+    cut: Slice | None = None,
 ) -> Source:
     """Open a named dataset, a folder of images, a .npz file or a table.
 
     Without `labelled`, labels need not be there and are not read. `columns` picks a table's
-    features by name, in that order.
+    features by name, in that order. `cut` applies to images alone, which are dear to read.
     """
     text, backbone = check_dataset(path), check_backbone(backbone)
     file, names = Path(text), None
@@ -51,6 +53,9 @@ def open_source(
             source = replace(source, notes=(*source.notes, unused))
         return source
 
+    if cut and "train" in parts:
+        masks = cut.masks({part: images.labels for part, images in parts.items()})
+        parts = {part: images[masks[part]] for part, images in parts.items()}
     root = None if text in NAMES else file
     source = _pixels(parts) if backbone == "pixels" else _embedded(parts, backbone, device, blocks)
 
@@ -60,7 +65,8 @@ def open_source(
             files = root and [Path(str(i)).relative_to(root).as_posix() for i in images.items[rows]]
             yield replace(batch, y=images.labels[rows] if labelled else None, files=files or None)
 
-    return replace(source, batches=batches, notes=tuple(notes), class_names=names)
+    items = {part: images.items for part, images in parts.items()}
+    return replace(source, batches=batches, notes=tuple(notes), class_names=names, images=items)
 
 
 def _open_file(
