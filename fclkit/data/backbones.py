@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fclkit.data import transformer
 from fclkit.errors import FclkitError
 
 if TYPE_CHECKING:
@@ -16,29 +17,44 @@ if TYPE_CHECKING:
 
 # Pinned, as timm may change which weights a bare name means.
 RESNET18 = "resnet18.a1_in1k"
+HUB_MODELS = (transformer.VIT, transformer.DINOV2)
 
 
 def check_backbone(name: object) -> str:
-    """`auto`, `pixels`, a timm name, a checkpoint, or NAME:CHECKPOINT. It downloads nothing."""
+    """`auto`, `pixels`, a model's name, a checkpoint, or NAME:CHECKPOINT. It downloads nothing."""
     if not isinstance(name, str | os.PathLike):
         raise FclkitError(f"backbone must be a name or a path, not {name!r}.")
     text = os.fspath(name)
-    if text not in ("auto", "pixels", "resnet18"):
+    if text in ("auto", "pixels", "resnet18"):
+        return text
+    if _is_transformer(text):
+        transformer.check(text)
+    else:
         _parse(text)
     return text
 
 
 def open_network(name: str, device: str = "auto") -> "Network":
-    architecture, checkpoint = _parse(name)
     import torch
 
-    from fclkit.data.network import Network
+    from fclkit.data.network import ClassToken, Network
 
+    if _is_transformer(name):
+        pretrained = transformer.load(name)
+        return Network(ClassToken(pretrained), pretrained.name, device)
+    architecture, checkpoint = _parse(name)
     with torch.random.fork_rng(devices=[]):  # building a model draws from the user's generator
         if checkpoint:
             model = _from_file(architecture, checkpoint)
             return Network(model, f"{architecture.partition('.')[0]}:{checkpoint.name}", device)
         return Network(_from_hub(architecture), architecture, device)
+
+
+def _is_transformer(text: str) -> bool:
+    """A timm name stays one, even beside a folder that is called the same."""
+    if transformer.is_on_hub(text):
+        return True
+    return transformer.is_saved(text) and not _timm().is_model(text)
 
 
 def _timm() -> Any:
@@ -59,6 +75,8 @@ def _parse(text: str) -> tuple[str, Path | None]:
     elif set(text) & set(":/\\") or text.endswith((".safetensors", ".pt", ".pth", ".bin")):
         if len(name) > 1 and name.isidentifier() and colon:  # not a Windows drive
             raise _unknown(name)
+        if get_close_matches(text, HUB_MODELS, cutoff=0.8) and not Path(text).exists():
+            raise _unknown(text)
         checkpoint = _checkpoint(text)
         name = _architecture_beside(checkpoint)
     else:
@@ -77,12 +95,12 @@ def _parse(text: str) -> tuple[str, Path | None]:
 
 
 def _unknown(name: str) -> FclkitError:
-    choices = ["pixels", *_timm().list_models(), *_timm().list_pretrained()]
+    choices = ["pixels", *HUB_MODELS, *_timm().list_models(), *_timm().list_pretrained()]
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return FclkitError(
         f"Unknown backbone {name!r}.{hint} Use auto, pixels, a name from timm.list_pretrained(), "
-        "or NAME:PATH for your own weights."
+        f"{', '.join(HUB_MODELS)}, or NAME:PATH for your own weights."
     )
 
 

@@ -1,4 +1,4 @@
-"""A frozen timm model, from images to features."""
+"""A frozen model, from images to features."""
 
 import hashlib
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +14,7 @@ from torchvision.transforms.functional import normalize, resize
 from fclkit import devices
 from fclkit.data.images import Item, decode
 from fclkit.data.speedups import fold_batch_norms, use_winograd
+from fclkit.data.transformer import Pretrained
 from fclkit.errors import FclkitError
 
 # Name: stage, block, and the side of the grid that its output is averaged to.
@@ -24,6 +25,28 @@ BLOCKS = {
 }
 CPU_BATCH = 8  # small enough for the activations to stay in the processor's cache
 GPU_BATCH = 64
+
+
+class ClassToken(nn.Module):
+    """A ViT or DINOv2 that looks like a timm model. Its features are its last class token."""
+
+    def __init__(self, pretrained: Pretrained) -> None:
+        super().__init__()
+        self.model = pretrained.model
+        config = self.model.config
+        self.pretrained_cfg = {
+            "architecture": f"{config.model_type}, {config.num_attention_heads} heads, "
+            f"{config.hidden_act}, epsilon {config.layer_norm_eps:g}",  # what no weight shows
+            "input_size": (3, *pretrained.size),
+            "mean": pretrained.mean,
+            "std": pretrained.std,
+        }
+        # DINOv2 fits its position embeddings to the image unasked.
+        self._options = {"interpolate_pos_encoding": True} if config.model_type == "vit" else {}
+
+    def forward(self, x: Tensor) -> Tensor:
+        # A copy, as a view would keep all the other tokens in memory.
+        return self.model(x, **self._options).last_hidden_state[:, 0].clone()
 
 
 class Network:
@@ -111,6 +134,10 @@ class Network:
 def _weights_hash(model: nn.Module) -> str:
     """Of the values, so that the same weights in another file format are the same checkpoint."""
     digest = hashlib.sha256()
+    if isinstance(model, ClassToken):  # the tensors' names change with transformers' version
+        parts = (hashlib.sha256(one.numpy().tobytes()).digest() for one in model.parameters())
+        digest.update(b"".join(sorted(parts)))
+        return digest.hexdigest()
     for name, tensor in sorted(model.state_dict().items()):
         if tensor.is_floating_point():  # BatchNorm's step counters play no part
             digest.update(name.encode() + tensor.float().numpy().tobytes())

@@ -1,0 +1,168 @@
+"""ViT and DINOv2 from the `transformers` library. Only `load` imports it, or torch."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from fclkit.errors import FclkitError
+
+VIT, DINOV2 = "google/vit-base-patch16-224", "facebook/dinov2-small"
+FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+# By `model_type`. ViT's pooler is a dense layer that a classifier's checkpoint does not hold.
+MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "vit": ("ViTModel", {"add_pooling_layer": False}),
+    "dinov2": ("Dinov2Model", {}),
+}
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str  # for a reader; never a path
+    model: Any  # frozen, in float32, on the CPU
+    size: list[int]  # height and width
+    mean: list[float]
+    std: list[float]
+
+
+def is_on_hub(name: str) -> bool:
+    """Whole families, and no other owner/name, which might as well be a mistyped folder."""
+    return bool(re.fullmatch(r"(google/vit|facebook/dinov2)(-[a-z0-9]+)+", name))
+
+
+def is_saved(name: str) -> bool:
+    """Whether this is a folder that `save_pretrained` wrote, or the weights in one."""
+    return _model_type(_folder(name)) is not None
+
+
+def check(name: str) -> None:
+    """Refuse what `load` is sure to. It downloads nothing."""
+    if not is_on_hub(name):
+        _check_folder(_folder(name), name)
+    if not find_spec("transformers"):
+        raise FclkitError(
+            f"{name} needs the transformers library. Install it: pip install 'fclkit[transformers]'"
+        )
+
+
+def load(name: str, attention: str = "sdpa") -> Pretrained:
+    """A model on the hub, or in a folder that `save_pretrained` wrote."""
+    check(name)
+    import torch
+    import transformers
+
+    folder = _fetch(name) if is_on_hub(name) else _folder(name)
+    kind = _check_folder(folder, name)
+    size, mean, std = _preprocessing(folder)
+    builder, options = MODELS[kind]
+    try:
+        with _quiet(), torch.random.fork_rng(devices=[]):
+            model, report = getattr(transformers, builder).from_pretrained(
+                folder,
+                use_safetensors=True,
+                dtype=torch.float32,
+                attn_implementation=attention,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # so that they are reported below, by name
+                **options,
+            )
+    except Exception as error:  # transformers and safetensors share no base
+        raise FclkitError(
+            f"Could not load {name} ({_cause(error)}). Check the files in {folder}."
+        ) from error
+    # Transformers would fill these with random numbers.
+    faults = (*report["missing_keys"], *report["mismatched_keys"])  # names, or (name, shapes)
+    if unfit := sorted(one if isinstance(one, str) else one[0] for one in faults):
+        raise FclkitError(
+            f"The weights of {name} do not fit its config.json: {len(unfit)} tensors are missing "
+            f"or of another shape, such as {unfit[0]}. Save the model again with save_pretrained."
+        )
+    shown = name if is_on_hub(name) else f"{kind}:{folder.absolute().name}"
+    return Pretrained(shown, model.eval().requires_grad_(False), size, mean, std)
+
+
+def _folder(name: str) -> Path:
+    path = Path(name).expanduser()
+    return path.parent if path.name == "model.safetensors" else path
+
+
+def _model_type(folder: Path) -> str | None:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        return None if "architecture" in config else str(config["model_type"])  # timm's key
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _check_folder(folder: Path, name: str) -> str:
+    kind = _model_type(folder)
+    if kind is None or kind not in MODELS:
+        found = f"a {kind} model" if kind else "not a model of the transformers library"
+        raise FclkitError(
+            f"{name} is {found}. Use {VIT}, {DINOV2}, or a folder with a ViT or DINOv2 in it."
+        )
+    if lacking := [file for file in FILES if not (folder / file).is_file()]:
+        raise FclkitError(
+            f"{name} lacks {' and '.join(lacking)}. Call save_pretrained on both the model and "
+            "its image processor, or copy the file from the model's page on the hub."
+        )
+    return kind
+
+
+def _fetch(name: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    # Asking the hub each time would be slow without a network.
+    kept = [try_to_load_from_cache(name, file) for file in FILES]
+    if all(isinstance(path, str) for path in kept):
+        return Path(str(kept[0])).parent
+    try:
+        fetched = [hf_hub_download(name, file) for file in FILES]
+    except Exception as error:  # the hub's client and its HTTP library share no base
+        raise FclkitError(
+            f"Could not get {name} ({_cause(error)}). Check the name and the network, or copy "
+            f"{', '.join(FILES)} from the Hugging Face hub to a folder and give its path."
+        ) from error
+    return Path(fetched[0]).parent
+
+
+def _preprocessing(folder: Path) -> tuple[list[int], list[float], list[float]]:
+    """The size that the model's own processor ends with, and its mean and deviation."""
+    file = folder / "preprocessor_config.json"
+    try:
+        config = json.loads(file.read_bytes())
+        size = config["crop_size" if config.get("do_center_crop") else "size"]
+        sides = [size["height"], size["width"]] if isinstance(size, dict) else [size, size]
+        mean, std = [0.0] * 3, [1.0] * 3
+        if config.get("do_normalize", True):
+            mean, std = config["image_mean"], config["image_std"]
+        return list(map(int, sides)), list(map(float, mean)), list(map(float, std))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise FclkitError(
+            f"{file} gives no fixed size, image_mean and image_std ({_cause(error)}). Copy it "
+            "from the model's page on the hub."
+        ) from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Without the progress bar, and the table that warns of the unused classifier."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).partition('. ')[0]}"
