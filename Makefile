@@ -4,7 +4,7 @@ READY := .venv/.installed
 NEW_ENOUGH = $(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))' 2>/dev/null)
 TOO_OLD := fclkit needs Python 3.11 or later, and $(PYTHON) is older or missing: add PYTHON=python3.12, or the path of one
 
-.PHONY: reports test lab lint refresh paper
+.PHONY: reports test lab lint refresh paper reproduce
 
 reports: $(READY)
 	$(BIN)/fclkit run
@@ -25,8 +25,10 @@ refresh: $(READY)
 	$(BIN)/python -m fclkit.reporting.refresh $(NOTEBOOKS)
 
 paper: $(READY)
-	$(BIN)/fclkit run afcl dataset=cifar100 alpha=0.1,0.2 tasks=5,10 --out reports/paper
-	$(BIN)/fclkit run fedae dataset=cifar100 seed=42,1999,2002 --out reports/paper
+	$(BIN)/fclkit paper $(ARGS)
+
+reproduce: $(READY)
+	$(BIN)/fclkit reproduce $(ARGS)
 
 # Byte-compiling all of torch would take minutes. Python compiles what it imports, and must keep it.
 unexport PYTHONDONTWRITEBYTECODE

@@ -2,6 +2,8 @@
 
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,7 @@ import typer
 
 from fclkit import __version__
 from fclkit.errors import FclkitError
+from fclkit.paper import grid
 from fclkit.parameters import Folder
 from fclkit.progress import note
 from fclkit.reporting import notebooks, sweep
@@ -21,6 +24,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")]
+Jobs = Annotated[int, typer.Option(min=1, metavar="N", help="Runs at a time.")]
+Part = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="name=a,b",
+        help="A part of the grid, by experiment, dataset, methods, seed, alpha, tasks or part.",
+    ),
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -47,10 +60,8 @@ def run(
             help="Our notebooks by name, or yours by path; with none, the whole workbook.",
         ),
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path(
-        "reports/local"
-    ),
-    jobs: Annotated[int, typer.Option(min=1, metavar="N", help="Runs at a time.")] = 1,
+    out: Out = Path("reports/local"),
+    jobs: Jobs = 1,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
@@ -73,12 +84,8 @@ def run(
 
     from fclkit.reporting.runner import run_all
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # SLURM's way to say Ctrl-C
-    try:
+    with _stoppable():
         failed = run_all(planned, root, jobs, scheduler, force)
-    except KeyboardInterrupt:
-        note("\nStopped. Finished runs are kept, and the same command picks up what is left.")
-        raise typer.Exit(130) from None
     index(root)
     if failed:
         if len(planned) > 1:
@@ -86,12 +93,84 @@ def run(
         raise typer.Exit(1)
 
 
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # SLURM's way to say Ctrl-C
+    try:
+        yield
+    except KeyboardInterrupt:
+        note("\nStopped. Finished runs are kept, and the same command picks up what is left.")
+        raise typer.Exit(130) from None
+
+
+@app.command()
+def paper(
+    part: Part = None,
+    out: Out = Path("reports/paper"),
+    jobs: Jobs = 1,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what is left.")] = False,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Also rerun results whose code has changed.")
+    ] = False,
+    download: Annotated[bool, typer.Option("--download", help="Fetch missing datasets.")] = False,
+) -> None:
+    """Run the papers' experiments that have no result yet.
+
+    \b
+      fclkit paper --dry-run
+      fclkit paper experiment=fedae dataset=mnist seed=42 methods=afcl,baselines
+    """
+    root = Path(Folder().check("--out", out))
+    cells = grid.select(part or [])
+
+    from fclkit.paper import running
+
+    with _stoppable():
+        failed = running.run(
+            cells, root, dry_run=dry_run, stale=stale, download=download, size=jobs
+        )
+    if not dry_run:
+        index(root)
+    if failed:
+        raise typer.Exit(1)
+
+
+@app.command()
+def reproduce(
+    part: Part = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Results to check; by default ours.")
+    ] = None,
+    out: Out = Path("reports/local"),
+    jobs: Jobs = 1,
+) -> None:
+    """Recompute committed results with an empty cache, and compare.
+
+    By default: four methods on one split of MNIST, which takes minutes.
+
+    \b
+      fclkit reproduce
+      fclkit reproduce experiment=afcl dataset=cifar100 seed=0 methods=afcl-recursive
+    """
+    root = Path(Folder().check("--out", out))
+    grid.select(part or [])
+
+    from fclkit.paper import reproduce
+
+    with _stoppable():
+        agrees = reproduce.reproduce(part or [], against or notebooks.COMMITTED, root, jobs)
+    if root.is_dir():
+        index(root)
+    if not agrees:
+        raise typer.Exit(1)
+
+
 @app.command()
 def index(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Rebuild the index of the runs under DIR."""
-    from fclkit.reporting.index import build_index
+    from fclkit.paper import stored
 
-    print(build_index(folder))
+    print(stored.index(folder))
 
 
 @app.command()

@@ -85,8 +85,11 @@ def check(what: str, value: Any, *, below: float | None = None, above: float | N
     print(f"✓ {what}: {bounds}")
 
 
-def save(notebook: str, p: SimpleNamespace, run: Any = None) -> None:
-    """If `p.output_dir` is set, write result.json under it, beside the methods already there."""
+def save(notebook: str, p: SimpleNamespace, run: Any = None, *, measured: Any = None) -> None:
+    """If `p.output_dir` is set, write result.json under it, beside the methods already there.
+
+    `measured` is a dictionary of further figures, in plain JSON.
+    """
     if getattr(p, "output_dir", None) is None:
         return
     record = records.new(notebook, vars(p))
@@ -98,6 +101,8 @@ def save(notebook: str, p: SimpleNamespace, run: Any = None) -> None:
             stored["methods"] = stored["methods"] or list(run.results)
         data = _data_record(run) | {"from_file": bool(records.user_files(vars(p)))}
         record |= {"data": data, "results": run.results}
+    if measured is not None:
+        record["measured"] = measured
     records.store(Path(p.output_dir), record)
 
 

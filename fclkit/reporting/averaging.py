@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import mode
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from fclkit.reporting.collect import Entry
 T = TypeVar("T")
 Phrases = dict[str, str]  # as in {"alpha": "α=0.1"}
 SYMBOLS = {"alpha": "α", "gamma": "γ"}
-CHANGE_DATA = ("backbone", "classes", "per_class", "model")
+MOST_COLUMNS = 6  # of conditions side by side
 
 
 @dataclass
@@ -72,7 +73,7 @@ def on_validation(entry: Entry) -> bool:
 
 def compare(entries: Iterable[Entry]) -> list[Comparison]:
     sets = grouped(
-        entries, lambda e: (e.notebook, e.kind, e.parameters["dataset"], on_validation(e))
+        entries, lambda e: (e.notebook, e.kind, e.parameters["dataset"], e.slice, on_validation(e))
     )
     return [_comparison(sets[key]) for key in sorted(sets)]
 
@@ -80,22 +81,24 @@ def compare(entries: Iterable[Entry]) -> list[Comparison]:
 def _comparison(entries: list[Entry]) -> Comparison:
     conditions = _conditions(entries)
     variants = {entry: _variant(entry) for entry in entries}
+    backbones = _backbones_to_rows(conditions)
     differing = _differing(list(conditions.values()))
     by_method = {
         method: _differing([variants[entry] for entry in its])
-        for method, its in grouped(entries, lambda entry: entry.method).items()
+        for method, its in grouped(entries, lambda entry: (entry.method, entry.label)).items()
     }
 
     def identity(entry: Entry) -> Hashable:
         phrases = frozenset(conditions[entry].items()), frozenset(variants[entry].items())
-        return *phrases, entry.method, _budget(entry)
+        return *phrases, entry.method, entry.label, backbones.get(entry), _budget(entry)
 
     def order(entry: Entry) -> list[Any]:
         values = [
             _rank(entry.parameters.get(name, conditions[entry].get(name))) for name in differing
         ]
         settings = [(name, _rank(value)) for name, value in sorted(entry.settings.items())]
-        return [values, method_order(entry.method), settings, _budget(entry)]
+        row = method_order(entry.method), entry.label, backbones.get(entry, "")
+        return [values, row, settings, _budget(entry)]
 
     groups, repeats = [], []
     for alike in sorted(grouped(entries, identity).values(), key=lambda alike: order(alike[0])):
@@ -105,11 +108,26 @@ def _comparison(entries: list[Entry]) -> Comparison:
         label = entry.label
         if entry.method not in BUILTINS and any(label == ours.label for ours in BUILTINS.values()):
             label += " (yours)"
-        name = ", ".join([label, *_among(variants[entry], by_method[entry.method])])
+        own = _among(variants[entry], by_method[entry.method, entry.label])
+        name = ", ".join(filter(None, [label, backbones.get(entry), *own]))
         condition = ", ".join(_among(conditions[entry], differing)) or "default" * bool(differing)
         groups.append(Group([runs[0] for runs in seeds], condition, name, _budget(entry)))
     shared = [words for name, words in conditions[entries[0]].items() if name not in differing]
-    return Comparison(groups, ", ".join(shared), repeats)
+    unless = " (unless a row names another backbone)" if backbones else ""
+    return Comparison(groups, ", ".join(shared) + unless, repeats)
+
+
+def _backbones_to_rows(conditions: dict[Entry, Phrases]) -> dict[Entry, str]:
+    """If there are too many conditions, the rarer backbones leave them and name rows instead."""
+    if len({frozenset(each.items()) for each in conditions.values()}) <= MOST_COLUMNS:
+        return {}
+    usual = mode(each["backbone"] for each in conditions.values())
+    rare = {
+        entry: each["backbone"] for entry, each in conditions.items() if each["backbone"] != usual
+    }
+    for entry in rare:
+        conditions[entry]["backbone"] = usual
+    return rare
 
 
 def _conditions(entries: list[Entry]) -> dict[Entry, Phrases]:
@@ -121,7 +139,7 @@ def _conditions(entries: list[Entry]) -> dict[Entry, Phrases]:
         hidden = ("dataset", "seed", "fingerprint")
         conditions[entry] = phrases({name: given[name] for name in names if name not in hidden})
 
-    data = grouped(entries, lambda entry: tuple(map(conditions[entry].get, CHANGE_DATA))).values()
+    data = grouped(entries, lambda entry: entry.parameters["backbone"]).values()
     if any(len({entry.data_key for entry in same}) > 1 for same in data):
         for entry in entries:
             conditions[entry]["data"] = f"data {entry.data_key[:8]}"

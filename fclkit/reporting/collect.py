@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ CURVES = {
 }
 # These only choose what runs, or are requests whose outcome each result records for itself.
 NOT_CONDITIONS = ("methods", "ablations", "settings", "budget", "device")
+OUR_REQUESTS = ("rounds", "epochs", "model")  # in a user's notebook, these may mean anything
 
 
 class Entry:
@@ -36,12 +38,14 @@ class Entry:
         self.label, self.sends, self.keeps = (
             str(result[key] or "") for key in ("label", "sends", "keeps")
         )
-        self.parameters = {name: given[name] for name in given if name not in NOT_CONDITIONS}
+        self.parameters = conditions(self.notebook, given)
         self.parameters |= {
             "dataset": str(given.get("dataset") or data["name"]),
             "backbone": str(data["backbone"]),
             "fingerprint": str(data["fingerprint"]),
         }
+        self.result, self.given, self.from_file = result, given, bool(data.get("from_file"))
+        self.slice = str(data.get("slice") or "")
         self.data_key = str(records.data_key(record))
         self.split, self.notes = str(data["split"]), [str(note) for note in data["notes"]]
         files = [spec.rpartition(":") for spec in map(str, given.get("methods") or [])]
@@ -64,6 +68,11 @@ class Entry:
             space, _, key = name.rpartition(".")
             self.curves[name] = _numbers((result[space] if space else result)[key])
         (self.tasks,) = {len(curve) for curve in self.curves.values()}
+
+
+def conditions(notebook: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    dropped = NOT_CONDITIONS + (OUR_REQUESTS if notebook in CURVES else ())
+    return {name: value for name, value in given.items() if name not in dropped}
 
 
 def _numbers(values: list[float | None]) -> np.ndarray:

@@ -47,6 +47,9 @@ def as_csv(table: Table) -> str:
 
     heads = [[name, f"{name} sd"] if name in table.numeric else [name] for name in table.columns]
     body = [[fields(name, row.get(name, "")) for name in table.columns] for row in table.rows]
+    if table.slice:
+        heads.append(["Slice"])
+        body = [[*row, [table.slice]] for row in body]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
         [spreadsheet_text(field) for cell in row for field in cell] for row in (heads, *body)

@@ -50,14 +50,25 @@ class Figure:
         seeds = sorted({len(group.entries) for group in self.groups})
         budgets = "; ".join(dict.fromkeys(group.budget for group in self.groups))
         facts = f"Seeds: {' or '.join(map(str, seeds))}. Budget: {budgets}."
-        return ". ".join(filter(None, [self.title, self.groups[0].condition, facts]))
+        return ". ".join(filter(None, [self.title, self.heading, self.groups[0].condition, facts]))
+
+    @property
+    def heading(self) -> str:
+        cut = self.groups[0].first.slice
+        return f"A slice: {cut}" if cut else ""
 
     def curves(self, metric: str) -> list[Curve]:
         names = [group.name for group in self.groups]
+        unequal = len({group.budget for group in self.groups if group.first.epochs}) > 1
+
+        def label(group: Group) -> str:
+            reduced = unequal and group.first.epochs and group.first.budget != "full"
+            return group.name + (f", {group.budget}" * bool(reduced or names.count(group.name) > 1))
+
         return [
             Curve(
                 group.first.method,
-                group.name + (f", {group.budget}" if names.count(group.name) > 1 else ""),
+                label(group),
                 *(values.round(6).tolist() for values in group.spread(metric)),
             )
             for group in self.groups
@@ -70,7 +81,7 @@ class Figure:
             (package / name).read_text("utf-8") for name in ("plots.py", "reporting/figures.py")
         ]
         panels = [(title, self.curves(metric)) for title, metric in self.metrics.items()]
-        return records.digest([code, self.axis, panels])[:16]
+        return records.digest([code, self.axis, self.heading, panels])[:16]
 
 
 def figures(comparison: Comparison) -> list[list[Figure]]:
@@ -120,6 +131,8 @@ def draw(figure: Figure, stamp: str) -> dict[str, bytes]:
             ax.locator_params(axis="x", nbins=6, integer=True, min_n_ticks=1)
             ax.set(title=title, xlabel="After task")
 
+        if figure.heading:
+            page.suptitle(plots.plain(figure.heading), fontsize=8)
         columns = 2 if max(len(curve.label) for curve in curves) <= 22 else 1
         labels = [plots.plain(textwrap.fill(curve.label, 44, max_lines=3)) for curve in curves]
         page.legend(ax.lines, labels, loc="outside lower center", ncols=columns, columnspacing=1)

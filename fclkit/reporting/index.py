@@ -6,10 +6,11 @@ users' files are safe, and so are their renamed copies of ours.
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -52,7 +53,24 @@ class Section:
     undrawn: int = 0
 
 
-def build_index(folder: Path) -> Path:
+class Planned(NamedTuple):
+    """Methods that the folder is meant to hold results of, and how many of those it holds."""
+
+    experiment: str
+    dataset: str
+    methods: str
+    done: int
+    total: int
+    command: str
+
+    @property
+    def state(self) -> str:
+        if 0 < self.done < self.total:
+            return f"{self.done} of {self.total}; the rest not run"
+        return f"all {self.total}" if self.done else "not run"
+
+
+def build_index(folder: Path, planned: Sequence[Planned] = ()) -> Path:
     """Write the index of the runs under `folder`, and return the path of its HTML page."""
     root = collect.existing(folder)
     with locked(root / "index.html"):
@@ -67,12 +85,35 @@ def build_index(folder: Path) -> Path:
             "failed": [run for run in runs if run.error is not None],
             "problems": problems,
             "sections": sections,
+            "planned": planned,
+            "lacking": lambda section: [
+                row.methods
+                for row in planned
+                if not row.done and f"{row.experiment}_{row.dataset}" == section.stem
+            ],
+            "notebook": lambda section: _kept_notebook(root, section),
             "limits": f"An index draws {MOST_FIGURES}, of at most {figures.MOST_LINES} lines each. "
             "Index a smaller folder, or plot from fclkit.results.",
             "exists": lambda run, name: (root / run.folder / name).is_file(),
         }
         _write_page(root / "README.md", context)
         return _write_page(root / "index.html", context)
+
+
+def _kept_notebook(root: Path, section: Section) -> str | None:
+    name = f"{section.stem.replace('_', '/', 1)}.ipynb"
+    return name if (root / name).is_file() else None
+
+
+def outdated(root: Path) -> list[str]:
+    """The tables under `root` that no longer say what its results say."""
+    sections = _sections([entry for run in collect.scan(root)[0] for entry in run.entries])
+    now = {stem: exports.as_csv(table) for each in sections for stem, table in each.tables.items()}
+    return [
+        f"tables/{path.name}"
+        for path in sorted((root / "tables").glob("*.csv"))
+        if _is_ours(path) and path.read_text(encoding="utf-8") != now.get(path.stem)
+    ]
 
 
 def _chapters(runs: list[collect.Stored]) -> list[tuple[str, str, list[collect.Stored]]]:
@@ -97,6 +138,9 @@ def _sections(entries: list[collect.Entry]) -> list[Section]:
         title, stem = f"{paper}'s experiment on {dataset}", f"{first.kind}_{dataset}"
         if first.notebook != first.kind:
             title, stem = f"{title}, from {first.notebook}", f"{first.notebook}_{stem}"
+        if first.slice:
+            title = f"{title} (slice: {first.slice})"
+            stem = f"{stem}_slice_{first.slice.replace(' ', '_')}"
         if averaging.on_validation(first):
             title, stem = f"{title}, scored on held-out training data", f"{stem}_validation"
         stem = records.safe_name(

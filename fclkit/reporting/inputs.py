@@ -13,7 +13,7 @@ from fclkit.data.backbones import check_backbone
 from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
 from fclkit.reporting import records
-from fclkit.reporting.notebooks import PACKAGE
+from fclkit.reporting.notebooks import COMMITTED, PACKAGE
 from fclkit.reporting.sweep import Job
 
 LIBRARIES = ("torch", "timm", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib", "seaborn")
@@ -59,6 +59,9 @@ def stamp(job: Job) -> str | None:
         return None
     dataset = job.value("dataset")
     files = _dataset_digest(dataset) if dataset in NAMES and dataset != "digits" else None
+    if "results" in job.parameters:  # it reads the committed ones
+        paths = sorted(COMMITTED.rglob(records.RESULT))
+        files = records.digest([path.read_text(encoding="utf-8") for path in paths])
     parts = [job.notebook.text, repr(job.parameters), files, code_digest(), _versions()]
     return records.digest(parts)[:16]
 

@@ -12,8 +12,10 @@ from fclkit.files import atomic
 from fclkit.progress import note
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds the notebooks inside the package; a checkout keeps them beside it.
-HOME = (PACKAGE if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent) / "notebooks"
+# A wheel holds these inside the package; a checkout keeps them beside it.
+_TOP = PACKAGE if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent
+HOME = _TOP / "notebooks"
+COMMITTED = _TOP / "reports" / "paper"
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,9 @@ def new(notebook: str, parameters: Mapping[str, Any]) -> Record:
 
 
 def user_files(parameters: Mapping[str, Any]) -> dict[str, tuple[str, Path]]:
-    """The dataset and backbone, if they are files: what precedes the path, and the path in full."""
+    """The parameters that name files: what precedes the path, and the path in full."""
     found = {}
-    for name in ("dataset", "backbone"):
+    for name in ("dataset", "backbone", "results"):
         value = parameters.get(name)
         if isinstance(value, str) and value not in (*NAMES, "auto", "pixels", "resnet18"):
             model = re.match(r"[\w.]{2,}:", value) if name == "backbone" else None  # NAME:PATH

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, as_completed
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -19,7 +20,12 @@ from fclkit.reporting.sweep import Job
 
 
 def run_all(
-    jobs: list[Job], root: Path, size: int = 1, scheduler: str | None = None, force: bool = False
+    jobs: list[Job],
+    root: Path,
+    size: int = 1,
+    scheduler: str | None = None,
+    force: bool = False,
+    on_stored: Callable[[Path], None] = lambda folder: None,
 ) -> int:
     """Run `jobs` into `root`, and return how many of them failed."""
     inputs.check(jobs)
@@ -50,7 +56,9 @@ def run_all(
             failure = _failure_folder(job, root)
             if outcome.error is None:
                 try:
-                    note(f"{tag} Done: {_store(job, outcome, stamp, root)}")
+                    report = _store(job, outcome, stamp, root)
+                    note(f"{tag} Done: {report}")
+                    on_stored(report.parent)
                 except FclkitError as error:
                     outcome.error = str(error)
             if outcome.error is not None:

@@ -10,6 +10,7 @@ import numpy as np
 from fclkit import published, wording
 from fclkit.catalog import BUILTINS
 from fclkit.reporting.averaging import (
+    MOST_COLUMNS,
     Comparison,
     Group,
     grouped,
@@ -19,7 +20,6 @@ from fclkit.reporting.averaging import (
 )
 from fclkit.reporting.collect import Entry
 
-MOST_COLUMNS = 6  # of conditions side by side
 CITED = "cited"  # in place of a budget
 SPACES = {"task_aware": "among the task's classes", "all_seen": "among all classes seen"}
 FEDAE_TITLES = {
@@ -61,6 +61,8 @@ class Table:
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
     prose: bool = False  # its cells wrap
+    folded: bool = False  # on GitHub, until it is asked for
+    slice: str = ""  # CSV has no title, and says this in a column
 
     def __post_init__(self) -> None:
         names = dict.fromkeys(name for row in self.rows for name, cell in row.items() if cell != "")
@@ -73,7 +75,14 @@ class Table:
 
 def tables(comparison: Comparison) -> list[Table]:
     own = _afcl if comparison.first.kind == "afcl" else _fedae
-    return [*own(comparison), _methods(comparison)]
+    found = [*own(comparison), _methods(comparison)]
+    headline = ("accuracy", "average_accuracy", "table7_task_aware", "table7_all_seen")
+    for table in found[1:]:
+        table.folded = table.name not in headline
+    for table in found if comparison.first.slice else []:
+        table.slice = comparison.first.slice
+        table.title += f", on a slice: {table.slice}"
+    return found
 
 
 def _afcl(comparison: Comparison) -> list[Table]:
@@ -180,7 +189,8 @@ def _with_paper(comparison: Comparison, rows: list[Row], metric: str) -> tuple[l
     """The paper's rows under ours of the same method, or last if ours have several conditions."""
     first, cells = comparison.first, published.FEDAE_TABLES[metric]
     five_tasks = any(group.first.tasks == 5 for group in comparison.groups)
-    if first.parameters["dataset"] != "cifar100" or on_validation(first) or not five_tasks:
+    other_data = first.slice or on_validation(first)
+    if first.parameters["dataset"] != "cifar100" or other_data or not five_tasks:
         return rows, []
     several = len(comparison.conditions) > 1
     rows = rows + [
@@ -230,10 +240,12 @@ def notes(comparison: Comparison) -> list[str]:
         f"All runs: {comparison.shared}." if comparison.shared else "",
         "Mean ± sample standard deviation over seeds; one seed has none. A dash is undefined"
         " for some seed, as a ratio to 0 is.",
-        "A budget is rounds a task × epochs a round.",
+        "A budget is rounds a task × local epochs a round.",
     ]
     if any(group.budget.startswith(("quick", "custom")) for group in groups):
         found.append("A quick or custom budget is not the full one.")
+    if comparison.first.slice:
+        found.insert(0, "This is a slice of the dataset: do not set it beside full-size results.")
     if any(entry.label.endswith("(features)") for entry in entries):
         found.append("A (features) method trains a small network on the frozen features.")
     for note, times in grouped((note for entry in entries for note in entry.notes), str).items():

@@ -5,7 +5,7 @@ import json
 import pytest
 
 
-def result(label, accuracy, kind="afcl", **changes):
+def result(label, accuracy, kind, /, **changes):
     """Two tasks. Every list ends at `accuracy`, give or take a round number."""
     metrics = {"average_accuracy": [90, accuracy + 1], "retention": [None, accuracy + 2]}
     if kind == "fedae":

@@ -106,3 +106,19 @@ def test_conditions_are_in_numeric_order(stored, groups):
     for clients in (10, 100, 5):
         stored(f"{clients}", clients=clients)
     assert [group.condition for group in groups()] == ["clients=5", "clients=10", "clients=100"]
+
+
+def test_a_whole_network_is_another_row_of_the_same_table(stored, groups):
+    stored("a")
+    stored("b", model="resnet18", epochs=2, own={"label": "FedProx (resnet18)"})
+    rows = [(group.condition, group.name) for group in groups()]
+    assert rows == [("", "FedProx (features)"), ("", "FedProx (resnet18)")]
+
+
+def test_a_rare_backbone_names_rows_when_conditions_are_many(stored, groups):
+    for alpha in (1, 2, 3, 4):
+        stored(f"a{alpha}", alpha=alpha)
+        stored(f"b{alpha}", alpha=alpha, method="afcl")
+        stored(f"c{alpha}", alpha=alpha, method="afcl", data={"backbone": "vit"})
+    first = [group.name for group in groups() if group.condition == "α=1"]
+    assert first == ["afcl", "afcl, backbone=vit", "FedProx (features)"]

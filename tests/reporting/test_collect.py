@@ -29,9 +29,9 @@ def test_by_task(stored, tmp_path):
 
 
 def test_a_parameter_does_not_take_another_column(stored, tmp_path):
-    stored("a", label="species", epochs=9)
+    stored("a", label="species", threads=9)
     (row,) = fclkit.results(tmp_path).to_dict("records")
-    assert (row["parameters.label"], row["parameters.epochs"], row["epochs"]) == ("species", 9, 2)
+    assert (row["parameters.label"], row["parameters.threads"], row["threads"]) == ("species", 9, 2)
 
 
 def test_reads_what_the_workbook_saves(digits, tmp_path):

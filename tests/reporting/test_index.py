@@ -157,3 +157,16 @@ def test_no_value_in_one_file_takes_the_index_down(stored, tmp_path, at, value):
     holder[key] = value
     path.write_text(json.dumps(record))
     assert "77.00" in build_index(tmp_path).read_text("utf-8")
+
+
+def test_a_slice_stands_apart_and_is_named_in_every_export(stored, tmp_path):
+    stored("whole", kind="fedae", dataset="cifar100")
+    cut = {"slice": "classes=10 per_class=50"}
+    stored("cut", kind="fedae", dataset="cifar100", data=cut, classes=10, per_class=50)
+    build_index(tmp_path)
+    exports = {name: text for name, text in files(tmp_path).items() if name.startswith("tables/")}
+    assert sum("slice" in name for name in exports) == len(exports) / 2
+    for name, text in exports.items():
+        assert (b"classes=10" in text) == ("slice" in name)
+        assert not ("slice" in name and b"(paper)" in text)
+    assert "A slice: classes=10" in pages(tmp_path)[0]

@@ -1,0 +1,108 @@
+"""Every result that `make paper` is to produce, and how a part of them is chosen."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from itertools import product
+from typing import Any
+
+from fclkit.catalog import BUILTINS
+from fclkit.errors import FclkitError, unknown
+
+ALPHAS = {"cifar100": (0.1, 0.2), "tiny-imagenet": (0.1, 0.2), "imagenet-r": (0.5, 1.0)}
+TASKS = (5, 10)
+SEEDS = {"afcl": (0, 1, 2), "fedae": (42, 1999, 2002)}
+# FedAE's datasets, with the baselines' local epochs where those are not the paper's 50.
+EPOCHS = {"cifar100": None, "cifar10": 5, "mnist": 5}
+
+BASELINES = ("fedavg", "fedprox", "ewc", "glfc", "fedspace")
+VIT = "google/vit-base-patch16-224"
+GROUPS = {"baselines": BASELINES, "controls": ("joint", "ncm", "lda", "central")}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method on one split. What is None keeps the notebook's default."""
+
+    experiment: str
+    dataset: str
+    method: str
+    seed: int
+    alpha: float | None = None
+    tasks: int | None = None
+    part: str = "features"  # the other parts need a GPU
+    backbone: str | None = None
+    model: str | None = None
+    epochs: int | None = None
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        names = ("dataset", "backbone", "model", "alpha", "tasks", "seed", "epochs")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @property
+    def label(self) -> str:
+        label = BUILTINS[self.method].label if self.method in BUILTINS else self.method
+        if self.model:
+            return label.replace("(features)", f"({self.model})")
+        return f"{label} on the ViT" if self.backbone == VIT else label
+
+    def __str__(self) -> str:
+        words = [f"{name}={value}" for name, value in self.parameters.items()]
+        return " ".join([self.experiment, *words])
+
+
+def cells() -> list[Cell]:
+    return [*_afcl(), *_fedae()]
+
+
+def _afcl() -> Iterator[Cell]:
+    methods = ("afcl", "afcl-recursive", "afcl-plus", "joint", "ncm", "lda", *BASELINES, "central")
+    for dataset, alphas in ALPHAS.items():
+        for seed, alpha, tasks in product(SEEDS["afcl"], alphas, TASKS):
+            split = seed, alpha, tasks
+            for method in methods:
+                yield Cell("afcl", dataset, method, *split)
+            # As in B.1, FedMGP has its ViT while AFCL has ResNet-18. Then AFCL gets the ViT too.
+            yield Cell("afcl", dataset, "fedmgp", *split, part="fedmgp")
+            yield Cell("afcl", dataset, "afcl", *split, part="fedmgp", backbone=VIT)
+            for method in BASELINES:
+                yield Cell("afcl", dataset, method, *split, part="end-to-end", model="resnet18")
+
+
+def _fedae() -> Iterator[Cell]:
+    for (dataset, epochs), seed in product(EPOCHS.items(), SEEDS["fedae"]):
+        for method in ("fedae", "afcl", "ncm", "lda"):
+            yield Cell("fedae", dataset, method, seed)
+        for method in (*BASELINES, "central"):
+            yield Cell("fedae", dataset, method, seed, epochs=epochs)
+        for method in BASELINES:
+            yield Cell("fedae", dataset, method, seed, part="end-to-end", model="resnet18")
+
+
+def select(words: Sequence[str]) -> list[Cell]:
+    """The cells that fit words such as `dataset=mnist,cifar10` and `methods=afcl,baselines`."""
+    whole = chosen = cells()
+    names = {field.name: field.name for field in fields(Cell)[:7]} | {"methods": "method"}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals:
+            raise FclkitError(f"Choose a part of the grid as in dataset=mnist, not {word!r}.")
+        if name not in names:
+            raise unknown("axis of the grid", name, [each for each in names if each != "method"])
+        axis = names[name]
+        values = [value for cell in whole if (value := getattr(cell, axis)) is not None]
+        # Numbers may be written as 1 or as 1.0.
+        known = {key: (v,) for v in values for key in (str(v).removesuffix(".0"), str(v))}
+        known |= GROUPS if axis == "method" else {}
+        wanted: list[Any] = []
+        for each in map(str.strip, text.strip("[]").split(",")):
+            if each not in known:
+                raise unknown(f"{axis} of the grid", each, known)
+            wanted += known[each]
+        chosen = [cell for cell in chosen if getattr(cell, axis) in wanted]
+    if not chosen:
+        raise FclkitError(
+            f"No cell of the grid has {' and '.join(words)}. "
+            "`fclkit paper --dry-run` lists what there is."
+        )
+    return chosen

@@ -1,0 +1,135 @@
+"""`fclkit paper`: run the cells of the grid that have no result yet."""
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fclkit import catalog, provenance, tuning
+from fclkit.data import downloads, named
+from fclkit.errors import FclkitError
+from fclkit.paper import grid, stored
+from fclkit.paper.grid import Cell
+from fclkit.progress import note
+from fclkit.reporting import records, sweep
+from fclkit.reporting.averaging import grouped
+from fclkit.reporting.collect import Entry
+from fclkit.reporting.runner import run_all
+
+
+def run(
+    cells: list[Cell],
+    root: Path,
+    *,
+    dry_run: bool = False,
+    stale: bool = False,
+    download: bool = False,
+    size: int = 1,
+) -> int:
+    """Bring `root` closer to holding `cells`, and return how many runs failed."""
+    done = stored.find(root, cells)
+    old = {cell: entry for cell, entry in done.items() if is_stale(cell, entry)}
+    print(f"{len(done)} of {len(cells)} results are in {root}.")
+    if old and not stale:
+        print(f"{len(old)} are stale, as their code or tuning has changed. --stale reruns them:")
+        for split, its in grouped(old, str).items():
+            print(f"  {split}: {', '.join(cell.method for cell in its)}")
+
+    wanted = [cell for cell in cells if cell not in done or (stale and cell in old)]
+    by_obstacle = _by_obstacle(wanted, download)
+    ready = by_obstacle.pop(None, [])
+    for obstacle, its in by_obstacle.items():
+        print(f"Not run: {len(its)} results. {obstacle}")
+    again = _reruns({cell: old[cell] for cell in ready if cell in old})
+    runs = commands([cell for cell in ready if cell not in old]) + again
+    untuned = dict.fromkeys(cell.dataset for cell in ready if _needs_tuning(cell))
+
+    if dry_run:
+        print(f"To do: {len(ready)} results in {len(runs)} runs.")
+        for dataset in untuned:
+            print(f"  python -m fclkit.tuning {dataset}")
+        for words in runs:
+            print(f"  {shlex.join(['fclkit', 'run', *words, '--out', str(root)])}")
+        return 0
+
+    jobs = [job for words in runs for job in sweep.plan(words)]
+    stored.mark(root)
+    for dataset in untuned:
+        note(f"Tuning the baselines on held-out training rows of {dataset}, once.")
+        if subprocess.run([sys.executable, "-m", "fclkit.tuning", dataset]).returncode:
+            raise FclkitError(f"Tuning on {dataset} failed. Mend that, or choose other methods.")
+
+    def keep_notebooks(*_: Path) -> None:
+        stored.keep_notebooks(root, stored.find(root, grid.cells()))
+
+    keep_notebooks()  # before a run replaces one
+    return run_all(jobs, root, size, force=True, on_stored=keep_notebooks) if jobs else 0
+
+
+def commands(cells: Iterable[Cell]) -> list[list[str]]:
+    """The arguments of `fclkit run` for each split. Methods on one split share a kernel."""
+    return [
+        _words(its[0].experiment, its[0].parameters | {"methods": [cell.method for cell in its]})
+        for its in grouped(cells, str).values()
+    ]
+
+
+def _reruns(old: Mapping[Cell, Entry]) -> list[list[str]]:
+    """With a run's own parameters, the new results take the place of the old ones."""
+    runs = []
+    for entries in grouped(old.values(), lambda entry: entry.folder).values():
+        given = entries[0].given
+        methods = [*(entry.method for entry in entries), *(given.get("settings") or {})]
+        changed = {k: v for k, v in given.items() if v != records.USUAL.get(k)}
+        runs.append(_words(entries[0].notebook, changed | {"methods": [*dict.fromkeys(methods)]}))
+    return runs
+
+
+def _words(experiment: str, given: Mapping[str, Any]) -> list[str]:
+    return [experiment, *(f"{name}={word}" for name, word in records.flat(given).items())]
+
+
+def is_stale(cell: Cell, entry: Entry) -> bool:
+    code = provenance.code_digest(catalog.BUILTINS[cell.method].path)
+    tuned = catalog.tuned_settings(cell.dataset, cell.experiment, cell.method)
+    retuned = not cell.model and not tuned.items() <= entry.settings.items()
+    return entry.code != code or retuned
+
+
+def _needs_tuning(cell: Cell) -> bool:
+    tuned = catalog.tuned_settings(cell.dataset, cell.experiment, cell.method)
+    return not tuned and bool(tuning.candidates(cell.method))
+
+
+def _by_obstacle(cells: list[Cell], download: bool) -> dict[str | None, list[Cell]]:
+    import torch
+
+    names = dict.fromkeys(cell.dataset for cell in cells)
+    missing = [] if download else [name for name in names if data_root(name) is None]
+
+    def obstacle(cell: Cell) -> str | None:
+        if cell.method not in catalog.BUILTINS:
+            return f"This fclkit has no method {cell.method}."
+        if cell.dataset in missing:
+            return (
+                f"The dataset {cell.dataset} is missing. Put it under FCLKIT_DATA "
+                f"(now {downloads.roots()[0]}), or add --download."
+            )
+        if cell.part != "features" and not torch.cuda.is_available():
+            return f"part={cell.part} needs a CUDA card."
+        return None
+
+    return grouped(cells, obstacle)
+
+
+def data_root(dataset: str) -> Path | None:
+    """The place from which the dataset can be loaded without a download."""
+    files = named.OFFICIAL[dataset].downloads if dataset in named.OFFICIAL else ()
+    for root in downloads.roots():
+        forms = [(one.file, one.unpacks_to or one.file.with_suffix("")) for one in files]
+        official = all(any((root / form).exists() for form in either) for either in forms)
+        if official or any(path.name != "raw" for path in (root / dataset).glob("*/")):
+            return root
+    return None

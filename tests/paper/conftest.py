@@ -1,0 +1,47 @@
+"""A grid of four cells on digits, and runs of it that need no kernel."""
+
+from types import SimpleNamespace
+
+import pytest
+
+import fclkit
+from fclkit import workbook
+from fclkit.paper import grid, reproduce, running
+from fclkit.paper.grid import Cell
+from fclkit.reporting import figures, records
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    monkeypatch.setattr(
+        figures, "draw", lambda figure, stamp: dict.fromkeys((".pdf", ".png"), stamp.encode())
+    )
+
+
+@pytest.fixture
+def small_grid(monkeypatch, undrawn):
+    cells = [
+        Cell("afcl", "digits", name, seed, 0.1, 5) for seed in (0, 1) for name in ("afcl", "ncm")
+    ]
+    monkeypatch.setattr(grid, "cells", lambda: cells)
+    monkeypatch.setattr(reproduce, "DEFAULT", ("seed=0",))
+    return cells
+
+
+@pytest.fixture
+def ran(monkeypatch, digits, small_grid):
+    """The seed and methods of each job so far."""
+    log = []
+
+    def run_all(jobs, root, size, force, on_stored):
+        for job in jobs:
+            p = SimpleNamespace(**job.parameters, output_dir=root)
+            log.append((p.seed, p.methods))
+            run = fclkit.run(fclkit.Scenario.si_blurry(digits, seed=p.seed), p.methods)
+            workbook.save("afcl", p, run)
+            on_stored(root / "afcl" / records.folder_name(vars(p) | {"output_dir": None}))
+        return 0
+
+    for module in (running, reproduce):
+        monkeypatch.setattr(module, "run_all", run_all)
+    return log
