@@ -52,6 +52,23 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class NumberOr:
+    """A number, or one other value such as "auto" or None."""
+
+    number: Number
+    other: str | None
+
+    def check(self, name: str, value: Any) -> Any:
+        if isinstance(value, str | None) and value == self.other:
+            return self.other
+        try:
+            return self.number.check(name, value)
+        except FclkitError as error:
+            hint = f" It may also be {self.other}." if self.other else ""
+            raise FclkitError(f"{error}{hint}") from None
+
+
+@dataclass(frozen=True)
 class Flag:
     def check(self, name: str, value: Any) -> bool:
         # `papermill -p flag false` passes text, which would be truthy.
@@ -64,17 +81,21 @@ MAX_CLIENTS = 100_000
 MAX_TASKS = 1_000
 MAX_WIDTH = 16_384
 MAX_CLASSES = 20_000
+MAX_CLASS_BYTES = 4 * 2**30  # of afcl-plus's matrices for the classes
 MAX_LABEL = 1_000  # characters; NumPy pads every label to the longest
 
 ALPHA = Number(0, above=True)
 CLIENTS = Number(1, MAX_CLIENTS, whole=True)
 COUNT = Number(1, whole=True)
-GAMMA = Number(0)
+PENALTY = Number(0)  # γ where it cannot be chosen from the sums
+GAMMA = NumberOr(PENALTY, "auto")
+GRID = NumberOr(Number(1e-30, 1e30), None)
 PARTICIPATION = Number(0, 1, above=True)
 SEED = Number(0, 2**32 - 1, whole=True)
 SHARE = Number(0, 1)
 TASKS = Number(1, MAX_TASKS, whole=True)
 BUDGET = Choice(("auto", "quick", "full"))
+SUMMED = Choice(("afcl", "afcl-plus", "afcl-plus-light"))  # the methods that sites can run
 PARTITION = Choice(("dirichlet", "per-class", "iid"))
 
 

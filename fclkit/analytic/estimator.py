@@ -12,18 +12,20 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from torch import Tensor
 
 from fclkit import devices, rules
-from fclkit.analytic import heads, recursion, stored
-from fclkit.analytic.statistics import Tally, join_labels
+from fclkit.analytic import arrangement, heads, recursion, stored
+from fclkit.analytic.recipe import Recipe, Running
+from fclkit.analytic.statistics import ROWS_AT_ONCE, join_labels
 from fclkit.errors import FclkitError
 from fclkit.files import StrPath
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
+class Solver(ClassifierMixin, BaseEstimator, ABC):
     """What the two solvers share: checked input, all-or-nothing updates, and prediction."""
 
     classes_: np.ndarray
+    _solution: Any
 
-    def __init__(self, gamma: float = 1.0, device: str = "auto") -> None:
+    def __init__(self, gamma: float | str = 1.0, device: str = "auto") -> None:
         self.gamma = gamma
         self.device = device
 
@@ -32,15 +34,19 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Take in one client, whose labels are in `classes_`. Change no attribute in place."""
 
     @abstractmethod
-    def _solve(self) -> Tensor:
-        """The (classes, features) weights, in the order of `classes_`."""
+    def _solve(self) -> tuple[float | None, heads.Head]:
+        """γ as a number, and the head, whose classes are in the order of `classes_`."""
+
+    @abstractmethod
+    def _mapped(self, x: Tensor) -> Tensor:
+        """What the head scores, on its device."""
 
     def fit(self, X: Any, y: Any) -> Self:
         """Forget everything, learn from these rows as one client, and solve."""
         fresh = clone(self).partial_fit(X, y)
         if not len(getattr(fresh, "classes_", ())):
             raise FclkitError("fit needs at least one row. For an empty client, use partial_fit.")
-        _ = fresh.coef_  # a singular system fails here, before this model changes
+        fresh._solved()  # a singular system fails here, before this model changes
         for learned in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, learned)
         self.__dict__.update(vars(fresh))
@@ -68,12 +74,21 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
     @property
     def coef_(self) -> np.ndarray:
         """The (classes, features) weights. They are solved when first asked for."""
+        head = self._solved()[1]
+        if not isinstance(head, heads.Linear) or head.biases is not None:
+            raise AttributeError("Only the method afcl has coef_: no other is linear in X.")
+        return head.weights.cpu().numpy()
+
+    @property
+    def gamma_(self) -> float | None:
+        """The γ in force, which "auto" chooses anew after every client."""
+        return self._solved()[0]
+
+    def _solved(self) -> tuple[float | None, heads.Head]:
         check_is_fitted(self)
-        solution: tuple[float, np.ndarray] | None = self._solution
-        if solution is None or solution[0] != self.gamma:
-            solution = self.gamma, self._solve().cpu().numpy()
-            self._solution: Any = solution
-        return solution[1]
+        if self._solution is None or self._solution[0] != self.gamma:
+            self._solution = self.gamma, self._solve()
+        return self._solution[1]
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores by class; for two classes, as in scikit-learn, the second's less the first's."""
@@ -85,14 +100,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         return self.classes_[best]
 
     def _scores(self, X: Any) -> np.ndarray:
-        weights = torch.tensor(self.coef_, dtype=torch.float64)
-        if not len(weights):
+        head = self._solved()[1]
+        if not len(self.classes_):
             raise FclkitError("Every client so far was empty. Add one with rows, then predict.")
         x = self._features(X, reset=False)
-        scores = x.double() @ weights.to(x.device).T
         if not x.isfinite().all():
             raise FclkitError("X holds NaN or infinity. Mend those rows, or leave them out.")
-        return scores.cpu().numpy()
+        scores = [head.scores(self._mapped(rows)) for rows in x.split(ROWS_AT_ONCE)]
+        return torch.cat(scores).cpu().numpy()
 
     def _features(self, X: Any, reset: bool) -> Tensor:
         array = _from_torch(X)
@@ -118,7 +133,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator, ABC):
         )
 
 
-class AFCL(LinearClassifier):
+class AFCL(Solver):
     """Ridge regression onto one-hot labels, without an intercept, learned client by client.
 
     The model is the same however the rows are split and ordered (Theorems 1 and 2). It keeps
@@ -126,27 +141,65 @@ class AFCL(LinearClassifier):
 
     Parameters
     ----------
-    gamma : the ridge penalty γ, counted once however many clients there are.
+    gamma : the ridge penalty γ, counted once however many clients there are; or "auto".
     device : "auto", "cpu", "cuda", "cuda:N" or "mps". With "mps" the work stays on the CPU.
+    method : "afcl", or "afcl-plus" or "afcl-plus-light" for Gaussian classes, which take no γ.
+    blocks : for those two, a dataset's `block_widths` if X is its `train_blocks`.
+    grid : a bound on the features' size. They are then rounded so that all sums are exact.
     """
 
-    tally_: Tally
+    sums_: Running
     provenance_: dict[str, Any]  # of a loaded model: what `save` must hand on to the server
 
-    def _learn(self, x: Tensor, y: np.ndarray) -> None:
-        before = getattr(self, "tally_", None) or Tally.empty(x.shape[1], x.device)
-        self.tally_ = before.plus(x, y, self.classes_)
+    def __init__(
+        self,
+        gamma: float | str = 1.0,
+        device: str = "auto",
+        *,
+        method: str = "afcl",
+        blocks: dict[str, int] | None = None,
+        grid: float | None = None,
+    ) -> None:
+        super().__init__(gamma, device)
+        self.method = method
+        self.blocks = blocks
+        self.grid = grid
 
-    def _solve(self) -> Tensor:
-        return heads.ridge(self.tally_.statistics(), rules.GAMMA.check("gamma", self.gamma))
+    def _learn(self, x: Tensor, y: np.ndarray) -> None:
+        recipe = Recipe.checked(self.method, self.blocks, self.grid)
+        before = getattr(self, "sums_", None) or Running.empty(recipe, x.shape[1], x.device)
+        if recipe != before.recipe:
+            raise FclkitError(
+                f"The sums so far are of {before.recipe}, and cannot go on as {recipe}. "
+                "Set the parameters back, or start again with fit."
+            )
+        self.sums_ = before.plus(x, y, self.classes_)
+
+    def _solve(self) -> tuple[float | None, heads.Head]:
+        recipe, total = self.sums_.recipe, self.sums_.statistics()
+        gamma = recipe.penalty(total, rules.GAMMA.check("gamma", self.gamma))
+        return gamma, recipe.solve(total, gamma or 0.0)
+
+    def _mapped(self, x: Tensor) -> Tensor:
+        return self.sums_.recipe.features(x.to(self.sums_.tally.sums.device))
+
+    @property
+    def fingerprint_(self) -> str:
+        """The SHA-256 of the sums and labels. With a `grid`, no split or order changes it."""
+        check_is_fitted(self)
+        return arrangement.fingerprint(self.sums_.statistics(), self._columns())
+
+    def _columns(self) -> list[str] | None:
+        named = hasattr(self, "feature_names_in_") and not self.sums_.recipe.blocks
+        return self.feature_names_in_.tolist() if named else None
 
     def save(self, path: StrPath) -> None:
         """Write the statistics as safetensors. The model that `load` gives can go on learning."""
         check_is_fitted(self)
-        columns = getattr(self, "feature_names_in_", None)
         model = stored.Model(
-            self.tally_.statistics(),
-            columns=None if columns is None else columns.tolist(),
+            self.sums_.statistics(),
+            columns=self._columns(),
+            recipe=self.sums_.recipe,
             gamma=rules.GAMMA.check("gamma", self.gamma),
             **getattr(self, "provenance_", {}),
         )
@@ -156,35 +209,42 @@ class AFCL(LinearClassifier):
     def load(cls, path: StrPath, device: str = "auto") -> Self:
         """Open what `save` or `fclkit server` wrote."""
         saved = stored.read(path, stored.Model)
-        model = cls(saved.gamma, device)
-        model.tally_ = Tally.resume(saved.statistics.to(devices.for_float64(device)))
-        model.classes_, model.n_features_in_ = saved.statistics.labels, len(saved.statistics.gram)
-        model.provenance_ = {key: getattr(saved, key) for key in ("features", "backbone", "ledger")}
+        recipe, total = saved.recipe, saved.statistics.to(devices.for_float64(device))
+        blocks = recipe.blocks or None
+        model = cls(saved.gamma, device, method=recipe.method, blocks=blocks, grid=recipe.grid)
+        model.sums_ = Running.resume(recipe, total)
+        model.classes_, model.n_features_in_ = total.labels, recipe.given_width(len(total.gram))
+        handed_on = ("features", "backbone", "ledger", "peaks")
+        model.provenance_ = {key: getattr(saved, key) for key in handed_on}
         model._solution = None
         if saved.columns is not None:
             model.feature_names_in_ = np.array(saved.columns, dtype=object)
         return model
 
 
-class RecursiveAFCL(LinearClassifier):
+class RecursiveAFCL(Solver):
     """The same model by the printed recursion. Its γ is fixed by the first client."""
 
     knowledge_: recursion.Knowledge
-    gamma_: float
+    _first_gamma: float
 
     def _learn(self, x: Tensor, y: np.ndarray) -> None:
         server = getattr(self, "knowledge_", None)
         if server is None:
-            self.gamma_ = rules.GAMMA.check("gamma", self.gamma)
+            self._first_gamma = rules.PENALTY.check("gamma", self.gamma)
         known = [] if server is None else server.labels
-        upload = recursion.train_client(x.double(), y, known, self.gamma_)
+        upload = recursion.train_client(x.double(), y, known, self._first_gamma)
         if len(known) + len(upload.new) < len(self.classes_):
             raise FclkitError("The printed protocol registers only classes that a client holds.")
         self.knowledge_ = recursion.aggregate(server, upload)
 
-    def _solve(self) -> Tensor:
+    def _solve(self) -> tuple[float, heads.Head]:
         by_label = np.argsort(self.knowledge_.labels).tolist()
-        return recursion.read_out(self.knowledge_, self.gamma_).T[by_label]
+        weights = recursion.read_out(self.knowledge_, self._first_gamma).T[by_label]
+        return self._first_gamma, heads.Linear(weights)
+
+    def _mapped(self, x: Tensor) -> Tensor:
+        return x.to(self.knowledge_.G)
 
 
 def _from_torch(value: Any) -> Any:

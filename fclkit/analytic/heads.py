@@ -1,5 +1,8 @@
 """Classifiers that are solved from summed statistics alone."""
 
+import math
+from typing import NamedTuple, Protocol
+
 import torch
 from torch import Tensor
 
@@ -9,18 +12,64 @@ from fclkit.errors import FclkitError
 EPSILON = torch.finfo(torch.float64).eps
 
 
-def ridge(statistics: Statistics, gamma: float) -> Tensor:
+class Head(Protocol):
+    def scores(self, x: Tensor) -> Tensor:
+        """(rows, classes), in the order of the statistics' labels."""
+
+
+class Linear(NamedTuple):
+    weights: Tensor  # (classes, width)
+    biases: Tensor | None = None
+
+    def scores(self, x: Tensor) -> Tensor:
+        scores = x @ self.weights.T
+        return scores if self.biases is None else scores + self.biases
+
+
+def ridge(statistics: Statistics, gamma: float | str) -> Tensor:
     """Eq. 15, transposed: the (classes, width) weights."""
-    return solve(statistics.gram, gamma, statistics.sums.T).T
+    return solve(statistics.gram, penalty(statistics, gamma), statistics.sums.T).T
 
 
-def lda(statistics: Statistics, gamma: float) -> tuple[Tensor, Tensor]:
+def penalty(statistics: Statistics, gamma: float | str) -> float:
+    """γ as a number. For "auto", the best by generalised cross-validation."""
+    if not isinstance(gamma, str):
+        return gamma
+    largest = statistics.gram.diagonal().max().item()
+    if largest < 1e-280:
+        return 1.0  # there is nothing to penalise
+    # The candidates are round numbers, so that rounding in the sums does not move them.
+    top = math.ceil(math.log10(largest)) + 1
+    gammas = [float(f"{10 ** (top - at / 10):.2g}") for at in range(111)]
+    return gammas[int(cross_validation(statistics, statistics.gram.new_tensor(gammas)).argmax())]
+
+
+def cross_validation(statistics: Statistics, gammas: Tensor) -> Tensor:
+    """For each γ, the cosine between the labels Y and the scores P that left-out rows would get.
+
+    As in GCV, every row is taken to have the mean leverage, so P = Y − (Y − FW) / (1 − tr H / n).
+    GCV itself is ‖Y − P‖², which also judges the scale of P, to which a prediction is blind.
+    """
+    rows = statistics.counts.sum().double()  # also ‖Y‖², since Y is one-hot
+    spectrum, directions = torch.linalg.eigh(statistics.gram)
+    spectrum, gammas = spectrum.clamp(min=0), gammas[:, None]
+    leverages = spectrum / (spectrum + gammas)
+    fitted = (statistics.sums @ directions).square().sum(dim=0) / (spectrum + gammas)
+    freedom = 1 - leverages.sum(dim=1) / rows
+    # With fewer rows than features, the residual goes to 0 with γ. Its rounding must not win.
+    residual = (rows - (fitted * (2 - leverages)).sum(dim=1)).maximum(1e-6 * rows)
+    along = rows - (rows - fitted.sum(dim=1)) / freedom  # ⟨Y, P⟩
+    length = residual / freedom.square() + 2 * along - rows  # ‖P‖²
+    return (along / (rows * length.maximum(1e-9 * rows)).sqrt()).nan_to_num(-1)
+
+
+def lda(statistics: Statistics, gamma: float | str) -> Linear:
     """Weights and biases of Gaussian classes with one covariance; γ is added to their scatter."""
-    counts = statistics.counts.double()
+    counts, gamma = statistics.counts.double(), penalty(statistics, gamma)
     means = statistics.sums / counts[:, None]
     scatter = statistics.gram - means.T @ statistics.sums
     weights = counts.sum() * solve(scatter, gamma, means.T).T
-    return weights, (counts / counts.sum()).log() - (weights * means).sum(dim=1) / 2
+    return Linear(weights, (counts / counts.sum()).log() - (weights * means).sum(dim=1) / 2)
 
 
 def solve(gram: Tensor, gamma: float, right: Tensor) -> Tensor:

@@ -3,38 +3,34 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fclkit.analytic import heads, recursion
+from fclkit.analytic import arrangement, heads, recursion
+from fclkit.analytic.recipe import Recipe
 from fclkit.analytic.statistics import Statistics, add_by_class
+from fclkit.errors import FclkitError
 from fclkit.method import Client, Method, Round, Setup
 
 
-class Head(NamedTuple):
-    labels: list[int]
-    weights: Tensor  # (labels, width)
-    biases: Tensor | float = 0.0
-
-
 class LinearMethod(Method):
-    """One message a client and task, and a linear head solved from what the messages add up to."""
+    """One message a client and task, and a head solved from what the messages add up to."""
 
     one_shot = True
     dtype = torch.float64
     keeps = "FᵀF, class sums"
     sends = "FᵀF, class sums"
 
-    def __init__(self, gamma: float = 1.0) -> None:
-        self.gamma = gamma
+    def __init__(self, gamma: float | str = 1.0, grid: float | None = None) -> None:
+        self.gamma, self.recipe = gamma, Recipe(grid=grid)
 
     def summarise(self, client: Client) -> Any:
-        return Statistics.of(client.x, client.y.cpu().numpy())
+        return self.recipe.summarise(client.x, client.y.cpu().numpy())
 
-    def solve(self, total: Any) -> Head:
-        return Head(total.labels.tolist(), heads.ridge(total, self.gamma))
+    def solve(self, total: Any) -> heads.Head:
+        return self.recipe.solve(total, self.gamma)
 
     def start(self, setup: Setup) -> None:
         self.setup = setup
@@ -50,12 +46,15 @@ class LinearMethod(Method):
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
         self.total = _add(self.total, *uploads)
-        self.head = self.solve(self.total)
+        self.head: Any = None  # the old one may be large
+        self.head, self.labels = self.solve(self.total), self.total.labels.tolist()
 
     def scores(self, x: Tensor, client: int | None = None) -> Tensor:
-        head = self.head if client is None else self.solve(self.own[client])
+        head, labels = self.head, self.labels
+        if client is not None:
+            head, labels = self.solve(self.own[client]), self.own[client].labels.tolist()
         scores = x.new_full((len(x), self.setup.classes), -torch.inf)
-        scores[:, head.labels] = x @ head.weights.T + head.biases
+        scores[:, labels] = head.scores(self.recipe.features(x))
         return scores
 
     def state(self) -> Any:
@@ -65,12 +64,37 @@ class LinearMethod(Method):
     def coef_(self) -> Any:
         """The (classes, width) weights as NumPy; zero for a class that no client has sent."""
         weights = self.head.weights.new_zeros(self.setup.classes, self.setup.width)
-        weights[self.head.labels] = self.head.weights
+        weights[self.labels] = self.head.weights
         return weights.cpu().numpy()
 
 
 class Summed(LinearMethod):
     """AFCL from summed statistics."""
+
+    @property
+    def fingerprint_(self) -> str:
+        return arrangement.fingerprint(self.total)
+
+
+class Light(Summed):
+    """Gaussian classes with one covariance, on a ResNet's inner blocks where the data has them."""
+
+    method = "afcl-plus-light"
+    takes = "blocks"
+    coef_ = None  # no weights apply to the features as they are given
+
+    def start(self, setup: Setup) -> None:
+        super().start(setup)
+        self.recipe = Recipe.checked(self.method, setup.blocks, self.recipe.grid)
+        self.recipe.check_size(self.recipe.width(setup.width), setup.classes)
+
+
+class Plus(Light):
+    """The same, with a covariance for each class too."""
+
+    method = "afcl-plus"
+    keeps = "FᵀF, also by class; class sums"
+    sends = "FᵀF, also by class; class sums"
 
 
 class Recursive(LinearMethod):
@@ -78,6 +102,15 @@ class Recursive(LinearMethod):
 
     keeps = "G, R̃"
     sends = "Ŵ, W̌, R"
+    gamma: float
+
+    def __init__(self, gamma: float | str = 1.0) -> None:
+        if isinstance(gamma, str):
+            raise FclkitError(
+                "The clients of afcl-recursive need γ before any sums exist, so it cannot be "
+                "auto. Use the method afcl, or give afcl-recursive.gamma a number."
+            )
+        super().__init__(gamma)
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
         if self.setup.local_models:
@@ -93,7 +126,8 @@ class Recursive(LinearMethod):
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
         self.total = functools.reduce(recursion.aggregate, uploads, self.total)
-        self.head = Head(self.total.labels, recursion.read_out(self.total, self.gamma).T)
+        self.head = heads.Linear(recursion.read_out(self.total, self.gamma).T)
+        self.labels = self.total.labels
 
 
 class Joint(LinearMethod):
@@ -104,17 +138,17 @@ class Joint(LinearMethod):
     sends = "all rows"
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
-        self.head = self.solve(uploads[0])
+        self.head, self.labels = self.solve(uploads[0]), uploads[0].labels.tolist()
 
     def state(self) -> Any:
-        return self.head
+        return [self.labels, self.head]
 
 
 class LDA(LinearMethod):
     """Linear discriminant analysis, from AFCL's own uploads."""
 
-    def solve(self, total: Statistics) -> Head:
-        return Head(total.labels.tolist(), *heads.lda(total, self.gamma))
+    def solve(self, total: Statistics) -> heads.Head:
+        return heads.lda(total, self.gamma)
 
 
 class NearestMean(LinearMethod):
@@ -129,9 +163,9 @@ class NearestMean(LinearMethod):
         add_by_class(sums, codes, client.x)
         return Statistics(sums.new_zeros(0, 0), sums, counts, labels.cpu().numpy())
 
-    def solve(self, total: Statistics) -> Head:
+    def solve(self, total: Statistics) -> heads.Head:
         means = total.sums / total.counts[:, None]
-        return Head(total.labels.tolist(), means, -means.square().sum(dim=1) / 2)
+        return heads.Linear(means, -means.square().sum(dim=1) / 2)
 
 
 def _add(*parts: Any) -> Any:

@@ -5,7 +5,7 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -15,6 +15,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from fclkit import rules
+from fclkit.analytic.classwise import ClassStatistics, packed_size
+from fclkit.analytic.recipe import Recipe
 from fclkit.analytic.soundness import flaw
 from fclkit.analytic.statistics import Statistics
 from fclkit.errors import FclkitError
@@ -22,6 +24,8 @@ from fclkit.files import StrPath, atomic
 
 FORMAT = 1
 TENSORS = {"gram": "F64", "sums": "F64", "counts": "I64"}
+CLASSWISE = "squares"  # a fourth tensor, of afcl-plus
+OPTIONAL = {"recipe": asdict(Recipe()), "peaks": None}  # header fields
 MAX_HEADER = 40_000_000  # bytes; escaping can double it, and safetensors opens 100 MB
 
 
@@ -32,6 +36,7 @@ class Contents:
     columns: list[str] | None = None  # the features' names, if they have any
     features: dict[str, str] | None = None  # backbone and preprocessing, if they are known
     backbone: str | None = None  # its name, which may differ where `features` are the same
+    recipe: Recipe = field(default_factory=Recipe)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +59,10 @@ class Entry:
 @dataclass(frozen=True, eq=False)
 class Model(Contents):
     kind = "model"
-    gamma: float = 1.0
+    gamma: float | str = 1.0
     ledger: tuple[Entry, ...] = ()  # rows that were added in Python have no entry
+    # After a removal off the grid: the power of two above each feature's largest sum of squares.
+    peaks: list[int] | None = None
 
 
 Kind = TypeVar("Kind", bound=Contents)
@@ -64,6 +71,10 @@ Kind = TypeVar("Kind", bound=Contents)
 def write(path: StrPath, contents: Contents) -> None:
     statistics = contents.statistics
     arrays = {name: getattr(statistics, name).cpu().contiguous().numpy() for name in TENSORS}
+    if isinstance(statistics, ClassStatistics):
+        size = packed_size(contents.recipe.class_width(len(statistics.gram)))
+        squares = [own.cpu().numpy() for own in statistics.squares]
+        arrays[CLASSWISE] = np.array(squares, dtype=np.float64).reshape(-1, size)
     header = {"format": FORMAT, "kind": contents.kind, "crc32": _checksum(arrays)}
     header["labels"] = statistics.labels.tolist()
     header |= {name: getattr(contents, name) for name in _header_fields(type(contents))}
@@ -93,14 +104,16 @@ def read(path: StrPath, kind: type[Kind]) -> Kind:
             raise FclkitError(f"{path}: {error}") from None
         if problem := _header_flaw(header, kind, classes, width):
             raise _damaged(path, problem)
-        arrays = {name: file.get_tensor(name) for name in TENSORS}
-    gram, sums, counts = map(torch.from_numpy, arrays.values())
-    statistics = Statistics(gram, sums, counts, np.array(header["labels"]))
-    if problem := flaw(statistics):
+        recipe = Recipe.checked(**header["recipe"])
+        arrays = {name: file.get_tensor(name) for name in _tensors(path, file, recipe)}
+    gram, sums, counts, *squares = map(torch.from_numpy, arrays.values())
+    parts = gram, sums, counts, np.array(header["labels"])
+    statistics = ClassStatistics(*parts, squares[0].unbind()) if squares else Statistics(*parts)
+    if problem := flaw(statistics, recipe.grid, header["peaks"] if kind is Model else None):
         raise _damaged(path, f"no data could give its statistics, since {problem}")
     if header.get("crc32") != _checksum(arrays):
         raise _damaged(path, "its numbers do not match their checksum")
-    values = {name: header[name] for name in _header_fields(kind)}
+    values = {name: header[name] for name in _header_fields(kind)} | {"recipe": recipe}
     if "ledger" in values:
         values["ledger"] = tuple(Entry(**entry) for entry in values["ledger"])
     return kind(statistics, **values)
@@ -139,7 +152,7 @@ def _opened(path: StrPath) -> Iterator[tuple[Any, dict[str, Any]]]:
             )
         if version != FORMAT or header.get("kind") not in (Upload.kind, Model.kind):
             raise _damaged(path, "its format or kind is unknown")
-        yield file, header
+        yield file, OPTIONAL | header
 
 
 def _damaged(path: StrPath, problem: str) -> FclkitError:
@@ -151,12 +164,28 @@ def _damaged(path: StrPath, problem: str) -> FclkitError:
 
 def _size(path: StrPath, file: Any) -> tuple[int, int]:
     slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 (no dict)
+    slices.pop(CLASSWISE, None)
     if {name: part.get_dtype() for name, part in slices.items()} != TENSORS:
         raise _damaged(path, "its tensors must be gram and sums in float64, and counts in int64")
     gram, sums, counts = (slices[name].get_shape() for name in TENSORS)
     if len(sums) != 2 or not sums[1] or gram != [sums[1]] * 2 or counts != sums[:1]:
         raise _damaged(path, "the shapes of its tensors do not fit together")
     return sums[0], sums[1]
+
+
+def _tensors(path: StrPath, file: Any, recipe: Recipe) -> list[str]:
+    """The names of the tensors, once they are known to be what the recipe makes."""
+    classes, width = _size(path, file)
+    size = packed_size(recipe.class_width(width))
+    own = file.get_slice(CLASSWISE) if CLASSWISE in file.keys() else None  # noqa: SIM118
+    found = own and (own.get_dtype(), own.get_shape())
+    if found != (("F64", [classes, size]) if size else None):
+        raise _damaged(path, f"its tensors are not those of {recipe.method}")
+    try:
+        recipe.check_size(width, classes)
+    except FclkitError as error:
+        raise FclkitError(f"{path}: {error}") from None
+    return [*TENSORS, CLASSWISE] if size else [*TENSORS]
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> int:
@@ -167,7 +196,7 @@ def _checksum(arrays: dict[str, np.ndarray]) -> int:
 
 
 def _header_fields(kind: type[Contents]) -> list[str]:
-    return [field.name for field in fields(kind) if field.name != "statistics"]
+    return [one.name for one in fields(kind) if one.name != "statistics"]
 
 
 def _header_flaw(header: dict, kind: type[Contents], classes: int, width: int) -> str | None:
@@ -191,8 +220,22 @@ def _header_flaw(header: dict, kind: type[Contents], classes: int, width: int) -
         "site": (_is_name, "text"),
         "batch": (_is_name, "text"),
         "gamma": (
-            lambda gamma: type(gamma) in (int, float) and 0 <= gamma <= np.finfo(float).max.item(),
-            "a number of at least 0",
+            lambda gamma: (
+                gamma == "auto"
+                or (type(gamma) in (int, float) and 0 <= gamma <= np.finfo(float).max.item())
+            ),
+            'a number of at least 0, or "auto"',
+        ),
+        "recipe": (
+            lambda recipe: _is_recipe(recipe, width, header["columns"]),
+            "a known method, with blocks and a grid that fit it",
+        ),
+        "peaks": (
+            lambda peaks: (
+                peaks is None
+                or (_all(peaks, int) and len(peaks) == width and max(map(abs, peaks)) <= 1100)
+            ),
+            "a power of two for each feature",
         ),
         "ledger": (_is_ledger, "a list of distinct uploads"),
     }
@@ -211,6 +254,14 @@ def _is_name(value: Any) -> bool:
     return value is None or type(value) is str
 
 
+def _is_recipe(values: Any, width: int, columns: Any) -> bool:
+    try:
+        recipe = Recipe.checked(**values)
+    except (FclkitError, TypeError, OverflowError):
+        return False
+    return recipe.width(recipe.given_width(width)) == width and not (recipe.blocks and columns)
+
+
 def _are_labels(labels: Any) -> bool:
     return (
         _all(labels, bool)
@@ -224,7 +275,7 @@ def _is_ledger(entries: Any) -> bool:
     return (
         _all(entries, dict)
         and all(
-            entry.keys() == {field.name for field in fields(Entry)}
+            entry.keys() == {one.name for one in fields(Entry)}
             and (type(entry["id"]), type(entry["rows"])) == (str, int)
             and _is_name(entry["site"])
             and _is_name(entry["batch"])

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fclkit import devices, rules
+from fclkit import devices
 from fclkit.analytic import stored
+from fclkit.analytic.recipe import Recipe
 from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
 from fclkit.analytic.stored import Upload
 from fclkit.data.source import Source, open_source
@@ -27,12 +28,17 @@ def write_upload(
     device: str = "auto",
     site: str | None = None,
     batch: str | None = None,
+    method: str = "afcl",
+    grid: float | None = None,
 ) -> None:
     is_empty = out.is_file() and not out.stat().st_size
     if out.exists() and not is_empty and not stored.holds(out, Upload):
         raise FclkitError(f"{out} exists and is not an upload, so it stays. Give another --out.")
     where = devices.for_float64(device)
-    source = open_source(data, backbone=backbone, label=label, device=device, labelled=True)
+    source = open_source(
+        data, backbone=backbone, label=label, device=device, blocks=method != "afcl"
+    )
+    recipe = Recipe.checked(method, source.block_widths, grid)
     if twice := [name for name, count in Counter(source.class_names).items() if count > 1]:
         raise FclkitError(
             f"{data} has several classes called {matching.listed(twice)}. Sites know a class by "
@@ -41,8 +47,8 @@ def write_upload(
     for remark in source.notes:
         note(remark)
     columns = None if source.columns is None else list(source.columns)
-    statistics = _summed(source, columns, where)
-    upload = Upload(statistics, columns, source.description, source.backbone, site, batch)
+    statistics = _summed(source, recipe, columns, where)
+    upload = Upload(statistics, columns, source.description, source.backbone, recipe, site, batch)
     stored.write(out, upload)
     note(f"Wrote {out}: {matching.described(statistics)}.")
     if exposed := statistics.labels[statistics.counts.numpy() < FEW_ROWS].tolist():
@@ -51,9 +57,18 @@ def write_upload(
             f"({matching.listed(exposed)}). The upload exposes so few samples, and a lone one's "
             "features exactly. If they are private, leave those rows out until there are more."
         )
+    width = recipe.class_width(len(statistics.gram))
+    if spanned := statistics.labels[statistics.counts.numpy() < width].tolist():
+        note(
+            f"Warning: fewer than {width:,} rows in {matching.counted(len(spanned), 'class')}. "
+            "The matrix of such a class shows whether a given sample is in it. "
+            "afcl-plus-light sends no matrix by class."
+        )
 
 
-def _summed(source: Source, columns: list[str] | None, device: torch.device) -> Statistics:
+def _summed(
+    source: Source, recipe: Recipe, columns: list[str] | None, device: torch.device
+) -> Statistics:
     # Rounding depends on a column's place and on where blocks end. With both fixed, the same
     # rows give the same bits however their file was laid out, and the server knows them again.
     by_name = columns and sorted(columns)
@@ -61,9 +76,10 @@ def _summed(source: Source, columns: list[str] | None, device: torch.device) -> 
     total = None
     for x, y in _blocks(source):
         x = x if order is None else x.take(order, axis=1)
-        own = Statistics.of(torch.from_numpy(x).to(device), y)
+        own = recipe.summarise(torch.from_numpy(x).to(device), y)
         total = own if total is None else total + own
-        rules.check_size(x.shape[1], len(total.labels))
+        recipe.check_size(len(total.gram), len(total.labels))
+        recipe.require_exact(total)
     assert total  # the reader refuses data without rows
     total = matching.reordered(total.to(torch.device("cpu")), by_name, columns)
     return matching.with_plain_labels(total)
@@ -75,7 +91,7 @@ def _blocks(source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     # Sites may number their classes differently, so names go first.
     names = None if source.class_names is None else np.array(source.class_names)
     for batch in source.batches():
-        x, y = batch.x, np.asarray(batch.y)
+        x, y = batch.x if batch.blocks is None else batch.blocks, np.asarray(batch.y)
         y = y if names is None else names[y]
         while len(x):
             xs.append(x[:room])

@@ -32,15 +32,23 @@ def client(
         str | None,
         typer.Option(metavar="NAME", help="A name for these rows. A model takes each name once."),
     ] = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="afcl, afcl-plus or afcl-plus-light.")
+    ] = "afcl",
+    grid: Annotated[
+        str | None,
+        typer.Option(metavar="NUMBER", help="A bound on the features' size, for exact sums."),
+    ] = None,
 ) -> None:
     """Sum every row of DATA into one site's upload."""
     data, site, batch = check_dataset(data), _name("--site", site), _name("--batch", batch)
     if batch and not site:
         raise FclkitError("--batch names one site's rows, so give --site too.")
+    method, limit = rules.SUMMED.check("--method", method), rules.GRID.check("--grid", grid)
 
     from fclkit.sites.client import write_upload
 
-    write_upload(data, out.expanduser(), label, backbone, device, site, batch)
+    write_upload(data, out.expanduser(), label, backbone, device, site, batch, method, limit)
 
 
 def server(
@@ -51,18 +59,21 @@ def server(
     ] = None,
     gamma: Annotated[
         str | None,
-        typer.Option(metavar="NUMBER", help="The ridge penalty: the model's, or at first 1."),
+        typer.Option(metavar="NUMBER", help="The ridge penalty, or auto. At first it is 1."),
     ] = None,
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Take all these uploads out of the model.")
+    ] = False,
 ) -> None:
-    """Add uploads to a model: all of them or, if one is refused, none."""
+    """Add uploads to a model, or remove them: all of them or, if one is refused, none."""
     penalty = None if gamma is None else rules.GAMMA.check("--gamma", gamma)
     paths, out = [path for given in uploads or [] for path in _expand(given)], out.expanduser()
-    if not paths and (penalty is None or not out.exists()):
+    if not paths and (remove or penalty is None or not out.exists()):
         raise FclkitError("Name at least one upload. `fclkit client` makes them.")
 
     from fclkit.sites.server import update_model
 
-    update_model(out, paths, penalty)
+    update_model(out, paths, penalty, remove)
 
 
 def predict(

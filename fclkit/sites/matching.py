@@ -1,15 +1,12 @@
-"""How sites that never met come to agree: on labels, on columns, and on what an upload is."""
+"""How sites that never met come to agree: on labels, columns and features."""
 
-import hashlib
-import json
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-import torch
 
+from fclkit.analytic.arrangement import label_text, relabelled, with_columns
 from fclkit.analytic.statistics import Statistics
-from fclkit.analytic.stored import Contents, Upload
+from fclkit.analytic.stored import Contents
 from fclkit.data.batches import listing
 from fclkit.data.loading import INTEGER
 from fclkit.data.names import tidy
@@ -19,8 +16,7 @@ from fclkit.rules import MAX_LABEL
 
 
 def label_texts(labels: np.ndarray) -> np.ndarray:
-    """A class is known by its text, so 7 and "7" are one class."""
-    texts = [str(int(label) if type(label) is float else label) for label in labels.tolist()]
+    texts = [label_text(label) for label in labels.tolist()]
     if len(longest := max(texts, key=len, default="")) > MAX_LABEL:
         raise FclkitError(
             f"The label {longest[:40]!r}... is past the limit of {MAX_LABEL:,} characters. "
@@ -30,25 +26,15 @@ def label_texts(labels: np.ndarray) -> np.ndarray:
 
 
 def with_text_labels(statistics: Statistics) -> Statistics:
-    return _relabelled(statistics, label_texts(statistics.labels))
+    return relabelled(statistics, label_texts(statistics.labels))
 
 
 def with_plain_labels(statistics: Statistics) -> Statistics:
     """Integer labels if that changes no label's text, and otherwise text."""
     texts = label_texts(statistics.labels).tolist()
     if all(map(INTEGER.fullmatch, texts)):
-        return _relabelled(statistics, np.array([int(text) for text in texts], dtype=np.int64))
+        return relabelled(statistics, np.array([int(text) for text in texts], dtype=np.int64))
     return with_text_labels(statistics)
-
-
-def _relabelled(statistics: Statistics, labels: np.ndarray) -> Statistics:
-    order = np.argsort(labels).tolist()
-    return replace(
-        statistics,
-        sums=statistics.sums[order],
-        counts=statistics.counts[order],
-        labels=labels[order],
-    )
 
 
 def added(first: Statistics, second: Statistics) -> Statistics:
@@ -71,20 +57,15 @@ def reordered(statistics: Statistics, have: list[str] | None, want: list[str] | 
     """The statistics of the same rows with their columns in the order `want`."""
     if have is None or want is None or have == want:
         return statistics
-    order = torch.tensor(positions(have, want), device=statistics.gram.device)
-    return replace(
-        statistics, gram=statistics.gram[order[:, None], order], sums=statistics.sums[:, order]
-    )
+    return with_columns(statistics, positions(have, want))
 
 
-def identity(upload: Upload) -> str:
-    """The SHA-256 of the statistics, whatever the order of columns and the type of labels."""
-    by_name = upload.columns and sorted(upload.columns)
-    statistics = with_text_labels(reordered(upload.statistics, upload.columns, by_name))
-    digest = hashlib.sha256(json.dumps(statistics.labels.tolist()).encode())
-    for tensor in (statistics.gram, statistics.sums, statistics.counts):
-        digest.update(np.ravel(tensor.numpy() + 0).data)  # adding 0 turns -0.0 into 0.0
-    return digest.hexdigest()
+def require_same_recipe(name: str, own: Contents, other_name: str, other: Contents) -> None:
+    if own.recipe != other.recipe:
+        raise FclkitError(
+            f"{name} is of {own.recipe}, but {other_name} is of {other.recipe}. "
+            "Give every site the same --method, --grid and --backbone."
+        )
 
 
 def require_same_features(
@@ -118,9 +99,9 @@ def require_same_columns(
             raise FclkitError(
                 f"In {name} or {other_name}, two column names differ only by spaces. Rename one."
             )
-    elif width != len(other.statistics.gram):
+    elif width != (wanted := other.recipe.given_width(len(other.statistics.gram))):
         raise FclkitError(
-            f"{name} has {width:,} features, but {other_name} has {len(other.statistics.gram):,}. "
+            f"{name} has {width:,} features, but {other_name} has {wanted:,}. "
             "Use the same columns, and for images the same --backbone."
         )
     elif columns is not None or other.columns is not None:

@@ -13,7 +13,7 @@ from typing import IO
 import torch
 
 from fclkit import devices
-from fclkit.analytic import heads, stored
+from fclkit.analytic import stored
 from fclkit.data.names import tidy
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
@@ -45,7 +45,8 @@ def _csv(
     model = stored.read(path, stored.Model)
     if not model.statistics.counts.any():
         raise FclkitError(f"{path} has learned from no rows yet. Add an upload, then predict.")
-    weights = heads.ridge(model.statistics.to(devices.for_float64(device)), model.gamma)
+    where = devices.for_float64(device)
+    head = model.recipe.solve(model.statistics.to(where), model.gamma)
     classes = [_cell(text) for text in matching.label_texts(model.statistics.labels).tolist()]
     source = open_source(
         data,
@@ -54,16 +55,18 @@ def _csv(
         device=device,
         labelled=False,
         columns=model.columns and [tidy(name) for name in model.columns],
+        blocks=bool(model.recipe.blocks),
     )
     matching.require_same_features(data, source.description, str(path), model)
     for remark in source.notes:
         note(remark)
     for at, batch in enumerate(source.batches()):
+        x = torch.tensor(batch.x if batch.blocks is None else batch.blocks, device=where)
         if at == 0:
-            matching.require_same_columns(data, source.columns, batch.x.shape[1], str(path), model)
+            matching.require_same_columns(data, source.columns, x.shape[1], str(path), model)
             yield "prediction\n" if batch.files is None else "file,prediction\n"
-        x = torch.tensor(batch.x, dtype=torch.float64, device=weights.device)
-        best = torch.cat([(rows @ weights.T).argmax(dim=1) for rows in x.split(ROWS_AT_ONCE)])
+        pieces = map(model.recipe.features, x.split(ROWS_AT_ONCE))
+        best = torch.cat([head.scores(rows).argmax(dim=1) for rows in pieces])
         cells = [classes[code] for code in best.tolist()]
         if batch.files is not None:
             cells = [f"{_cell(file)},{cell}" for file, cell in zip(batch.files, cells, strict=True)]

@@ -1,18 +1,19 @@
-"""Uploads into the model, one at a time in memory and all at once on disk."""
+"""Uploads into the model and out of it, one at a time in memory and all at once on disk."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fclkit import progress, rules
-from fclkit.analytic import heads, stored
+from fclkit import progress
+from fclkit.analytic import stored
+from fclkit.analytic.arrangement import fingerprint
 from fclkit.analytic.soundness import MAX_ROWS
 from fclkit.analytic.stored import Entry, Model, Upload
 from fclkit.data.names import look_alikes
 from fclkit.errors import FclkitError
 from fclkit.files import locked
 from fclkit.progress import note
-from fclkit.sites import matching
+from fclkit.sites import matching, removal
 
 
 class Ledger:
@@ -27,7 +28,7 @@ class Ledger:
     def admit(self, path: Path, upload: Upload) -> bool:
         """Enter the upload, and say whether its rows are new."""
         rows, name = int(upload.statistics.counts.sum()), (upload.site, upload.batch)
-        entry = Entry(matching.identity(upload), rows, *name)
+        entry = Entry(fingerprint(upload.statistics, upload.columns), rows, *name)
         twin, namesake = self.by_id.get(entry.id), self.by_name.get(name)
         if namesake and not twin:
             batch = "without a batch name" if upload.batch is None else f"batch {upload.batch!r}"
@@ -42,8 +43,17 @@ class Ledger:
                 self.by_name[name] = entry
         return not twin
 
+    def strike(self, path: Path, upload: Upload, key: str) -> None:
+        if self.by_id.pop(key, None):
+            return
+        namesake = (upload.site, upload.batch) in self.by_name
+        but = ", though another upload with its site and batch is" if namesake else ""
+        raise FclkitError(f"{path} is not in the model{but}. Give the very file that was added.")
 
-def update_model(out: Path, paths: Sequence[Path], gamma: float | None = None) -> None:
+
+def update_model(
+    out: Path, paths: Sequence[Path], gamma: float | str | None = None, remove: bool = False
+) -> None:
     if out.exists() and not stored.holds(out, Model):
         _refuse_to_replace(out)
     with locked(out):
@@ -52,18 +62,16 @@ def update_model(out: Path, paths: Sequence[Path], gamma: float | None = None) -
         paths = [path for path in paths if not (before and path.samefile(out))]
         ledger = before.ledger if before else ()
         try:
-            model, new = _merged(before, out, paths)
+            model, changes = (_without if remove else _merged)(before, out, paths)
         except FclkitError as error:
-            raise FclkitError(f"{error} Nothing was added to {out}.") from None
+            undone = "removed from" if remove else "added to"
+            raise FclkitError(f"{error} Nothing was {undone} {out}.") from None
+        if gamma is not None and model.recipe.method != "afcl":
+            raise FclkitError(f"{model.recipe.method} has no γ. Leave out --gamma.")
         model = replace(model, gamma=model.gamma if gamma is None else gamma)
         if not before or (model.ledger, model.gamma) != (ledger, before.gamma):
             stored.write(out, model)
-    note(
-        f"Added {matching.counted(new, 'upload')}. {out} now holds "
-        f"{matching.counted(len(model.ledger), 'upload')}: "
-        f"{matching.described(model.statistics)}, gamma {model.gamma:g}."
-    )
-    _warn(model)
+    _report(f"{'Removed' if remove else 'Added'} {matching.counted(changes, 'upload')}", out, model)
 
 
 def _refuse_to_replace(out: Path) -> None:
@@ -82,9 +90,7 @@ def _merged(model: Model | None, out: Path, paths: Sequence[Path]) -> tuple[Mode
         for path in paths:
             upload = stored.read(path, Upload)
             if model:
-                width = len(upload.statistics.gram)
-                matching.require_same_features(str(path), upload.features, against, model)
-                matching.require_same_columns(str(path), upload.columns, width, against, model)
+                _require_match(path, upload, against, model)
             if ledger.admit(path, upload):
                 model, new = _with_upload(model, path, upload), new + 1
             else:
@@ -94,13 +100,41 @@ def _merged(model: Model | None, out: Path, paths: Sequence[Path]) -> tuple[Mode
     return replace(model, ledger=tuple(ledger.by_id.values())), new
 
 
+def _without(model: Model | None, out: Path, paths: Sequence[Path]) -> tuple[Model, int]:
+    """The model without these uploads, and how many there were."""
+    if model is None:
+        raise FclkitError(f"There is no model {out}. Check the path.")
+    ledger, removed = Ledger(model.ledger), set()
+    with progress.bar(len(paths), "uploads", "file") as bar:
+        for path in paths:
+            upload = stored.read(path, Upload)
+            if (key := fingerprint(upload.statistics, upload.columns)) not in removed:
+                ledger.strike(path, upload, key)
+                _require_match(path, upload, str(out), model)
+                model = removal.subtracted(model, upload)
+                removed.add(key)
+            bar.update()
+    model = replace(model, ledger=tuple(ledger.by_id.values()))
+    return removal.settled(model) if removed else model, len(removed)
+
+
+def _require_match(path: Path, upload: Upload, against: str, model: Model) -> None:
+    width = upload.recipe.given_width(len(upload.statistics.gram))
+    matching.require_same_recipe(str(path), upload, against, model)
+    matching.require_same_features(str(path), upload.features, against, model)
+    matching.require_same_columns(str(path), upload.columns, width, against, model)
+
+
 def _with_upload(model: Model | None, path: Path, upload: Upload) -> Model:
     if model is None:
-        return Model(upload.statistics, upload.columns, upload.features, upload.backbone)
+        return Model(
+            upload.statistics, upload.columns, upload.features, upload.backbone, upload.recipe
+        )
     own = matching.reordered(upload.statistics, upload.columns, model.columns)
     try:
         total = matching.added(model.statistics, own)
-        rules.check_size(len(total.gram), len(total.labels))
+        model.recipe.check_size(len(total.gram), len(total.labels))
+        model.recipe.require_exact(total)
     except FclkitError as error:
         raise FclkitError(f"With {path}: {error}") from None
     if int(total.counts.sum()) > MAX_ROWS:
@@ -111,12 +145,21 @@ def _with_upload(model: Model | None, path: Path, upload: Upload) -> Model:
     return replace(model, statistics=total, columns=model.columns or upload.columns)
 
 
-def _warn(model: Model) -> None:
+def _report(done: str, out: Path, model: Model) -> None:
+    recipe, total = model.recipe, model.statistics
+    gamma = recipe.penalty(total, model.gamma)
+    head = recipe.method if gamma is None else f"gamma {gamma:g}"
+    head += " (auto)" if gamma and model.gamma == "auto" else ""
+    uploads = matching.counted(len(model.ledger), "upload")
+    note(f"{done}. {out} now holds {uploads}: {matching.described(total)}, {head}.")
+    if recipe.grid:  # without one, its digits depend on the order of the uploads
+        note(f"Fingerprint: {fingerprint(total, model.columns)}")
     if alike := look_alikes(matching.label_texts(model.statistics.labels).tolist()):
         note(
             f"Warning: these labels look alike, but are separate classes: {matching.listed(alike)}."
         )
     try:
-        heads.ridge(model.statistics, model.gamma)
+        if gamma is not None:
+            recipe.solve(total, gamma)
     except FclkitError as error:  # more rows or another γ can mend it, so the sums are kept
         note(f"Warning: the model cannot predict yet. {error} `fclkit server --gamma` sets it.")

@@ -47,5 +47,6 @@ def test_cuda_gives_the_cpus_results(digits):
     scenario = Scenario.private_classes(digits)
     cpu, cuda = (fclkit.run(scenario, list(METHODS), device=d) for d in ("cpu", "cuda"))
     for name in METHODS:
-        np.testing.assert_allclose(cuda.weights[name], cpu.weights[name], rtol=1e-6, atol=1e-8)
         assert cuda.results[name]["all_seen"] == cpu.results[name]["all_seen"]
+    for name, weights in cpu.weights.items():
+        np.testing.assert_allclose(cuda.weights[name], weights, rtol=1e-6, atol=1e-8)

@@ -7,7 +7,7 @@ import pytest
 
 from fclkit import rules
 from fclkit.analytic import stored
-from fclkit.sites import matching
+from fclkit.analytic.arrangement import fingerprint
 
 
 def read(name):
@@ -31,7 +31,8 @@ def test_the_same_rows_are_one_upload_however_they_were_saved(cli, table):
     cli.ok("client other.csv --out other.up")
     rows.astype({"label": str}).to_parquet("third.parquet")
     cli.ok("client third.parquet --out third.up")
-    assert len({matching.identity(read(f"{name}.up")) for name in ("plain", "other", "third")}) == 1
+    uploads = [read(f"{name}.up") for name in ("plain", "other", "third")]
+    assert len({fingerprint(upload.statistics, upload.columns) for upload in uploads}) == 1
 
 
 def test_an_npz_gives_both_parts_and_its_class_names(cli):

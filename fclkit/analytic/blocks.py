@@ -1,0 +1,40 @@
+"""The features of `afcl-plus`. A row's depend on that row alone, so no split can change them."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from fclkit.errors import FclkitError
+
+# The blocks that each method reads. Those that get a matrix for each class come first.
+CLASSWISE = ("3a", "3b", "4a")
+READS = {
+    "afcl-plus": (*CLASSWISE, "2a", "2b", "4b"),
+    "afcl-plus-light": (*CLASSWISE, "2a", "2b", "4b"),
+}
+
+
+def columns(blocks: Mapping[str, int], names: tuple[str, ...]) -> list[slice]:
+    """Where the named blocks are, among blocks of these widths that stand side by side."""
+    if missing := [name for name in names if name not in blocks]:
+        raise FclkitError(
+            f"blocks lacks {', '.join(missing)}. Give it the block_widths of "
+            "fclkit.load(..., blocks=True), or leave it out for plain features."
+        )
+    ends = dict(zip(blocks, accumulate(blocks.values()), strict=True))
+    return [slice(ends[name] - blocks[name], ends[name]) for name in names]
+
+
+def roots(x: Tensor) -> Tensor:
+    """Square roots that keep their sign. They make a ReLU's long tail more like a Gaussian's."""
+    return x.double().abs().sqrt_().copysign_(x)
+
+
+def unit_roots(x: Tensor) -> Tensor:
+    """The roots, with each row at length 1."""
+    sizes = x.double().abs()
+    # Unlike `sum`, `cumsum` adds in one order whatever the number of rows and threads.
+    totals = sizes.cumsum(dim=1)[:, -1:].clamp(min=torch.finfo(torch.float64).tiny)
+    return sizes.div_(totals).sqrt_().copysign_(x)

@@ -1,0 +1,86 @@
+"""Taking an upload's sums out of a model again."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fclkit.analytic import gaussians
+from fclkit.analytic.arrangement import with_classes
+from fclkit.analytic.classwise import ClassStatistics, pack, unpack
+from fclkit.analytic.soundness import flaw
+from fclkit.analytic.statistics import Statistics
+from fclkit.analytic.stored import Model, Upload
+from fclkit.errors import FclkitError
+from fclkit.sites import matching
+
+LOST_BITS = 26  # of float64's 53, at most: what is left keeps about eight digits
+NOISE_BITS = 48  # a sum of squares this far below its peak is rounding
+NO_PEAK = -1100  # below every float64
+
+
+def subtracted(model: Model, upload: Upload) -> Model:
+    """Less the upload's sums, and less any class that only it held."""
+    own = matching.reordered(upload.statistics, upload.columns, model.columns)
+    left = matching.added(model.statistics, _negated(own))
+    its_own = np.isin(matching.label_texts(left.labels), matching.label_texts(own.labels))
+    kept = np.flatnonzero((left.counts.numpy() != 0) | ~its_own)
+    peaks = None if model.recipe.grid else _peaks(model)
+    return replace(
+        model, statistics=with_classes(left, kept.tolist(), left.labels[kept]), peaks=peaks
+    )
+
+
+def settled(model: Model) -> Model:
+    """After the last subtraction: without leftovers of rounding, or refused if they swamp it."""
+    left, peaks = model.statistics, model.peaks
+    if not left.counts.any():
+        left, peaks = _zeroed(left, torch.ones(len(left.gram), dtype=torch.bool)), None
+    elif peaks is not None:
+        largest = left.gram.new_tensor(peaks).exp2()
+        left = _zeroed(left, left.gram.diagonal() <= largest * 2**-NOISE_BITS)
+        if (largest * 2**-LOST_BITS > _diagonal_as_solved(model, left)).any():
+            raise _ruined("so much larger than the rest that rounding would swamp it")
+    if problem := flaw(left, model.recipe.grid, peaks):
+        raise _ruined(f"such that no data could give the rest, since {problem}")
+    if sum(entry.rows for entry in model.ledger) == left.counts.sum():  # none came from Python
+        left = matching.with_plain_labels(left)
+    return replace(model, statistics=left, peaks=peaks)
+
+
+def _diagonal_as_solved(model: Model, left: Statistics) -> Tensor:
+    """Rounding counts against this. So a feature that only the leaver had is no obstacle."""
+    squares, gamma = left.gram.diagonal(), model.recipe.penalty(left, model.gamma)
+    added = gaussians.raised_by(left) if gamma is None else squares.new_tensor(gamma)
+    return squares + added.minimum(squares.max())
+
+
+def _ruined(why: str) -> FclkitError:
+    return FclkitError(
+        f"The sums to be removed are {why}. Make a new model from the other uploads. "
+        "With `fclkit client --grid`, every removal is exact."
+    )
+
+
+def _peaks(model: Model) -> list[int]:
+    """Sums of squares only grow between removals, so each removal sees the latest peak."""
+    squares = model.statistics.gram.diagonal().numpy()
+    now = np.where(squares > 0, np.frexp(squares)[1], NO_PEAK)
+    return np.maximum(now, model.peaks or NO_PEAK).tolist()
+
+
+def _negated(whole: Statistics) -> Statistics:
+    if isinstance(whole, ClassStatistics):
+        whole = replace(whole, squares=tuple(-own for own in whole.squares))
+    return replace(whole, gram=-whole.gram, sums=-whole.sums, counts=-whole.counts)
+
+
+def _zeroed(whole: Statistics, features: Tensor) -> Statistics:
+    both = features | features[:, None]
+    if isinstance(whole, ClassStatistics) and whole.squares:
+        width = len(unpack(whole.squares[0]))
+        mask = pack(both[:width, :width])
+        whole = replace(whole, squares=tuple(own.masked_fill(mask, 0) for own in whole.squares))
+    gram, sums = whole.gram.masked_fill(both, 0), whole.sums.masked_fill(features, 0)
+    return replace(whole, gram=gram, sums=sums)

@@ -1,0 +1,118 @@
+import hashlib
+import struct
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fclkit
+from fclkit import AFCL, FclkitError, Scenario, rules
+from fclkit.analytic import grid
+from fclkit.threads import restore_threads
+
+methods = pytest.mark.parametrize("method", rules.SUMMED.options)
+
+
+def problem(rows=60, width=5):
+    generator = np.random.default_rng(0)
+    return generator.uniform(-3, 3, (rows, width)), generator.integers(0, 4, rows)
+
+
+def federate(model, X, y, seed, cuts):
+    for rows in np.split(np.random.default_rng(seed).permutation(len(y)), sorted(cuts)):
+        model.partial_fit(X[rows], y[rows])
+    return model
+
+
+@methods
+@given(st.integers(0, 1000), st.lists(st.integers(0, 60), max_size=8))
+def test_any_split_and_order_gives_one_fingerprint(method, seed, cuts):
+    X, y = problem()
+    pooled = AFCL(method=method, grid=3).fit(X, y)
+    split = federate(AFCL(method=method, grid=3), X, y, seed, cuts)
+    assert split.fingerprint_ == pooled.fingerprint_
+    assert (split.decision_function(X) == pooled.decision_function(X)).all()
+
+
+def test_without_a_grid_the_split_shows():
+    X, y = problem()
+    assert federate(AFCL(), X, y, 0, [30]).fingerprint_ != AFCL().fit(X, y).fingerprint_
+
+
+def test_the_sums_are_those_of_integer_arithmetic():
+    X, y = problem(5000, 70)
+    whole = np.rint(X * 2**13).astype(np.int64)  # a grid of ±3 has the steps of one of ±4
+    gram = AFCL(grid=3).fit(X, y).sums_.statistics().gram
+    assert ((gram * 2**26).long().numpy() == whole.T @ whole).all()
+
+
+def test_the_thread_count_does_not_show():
+    X, y = problem(3000, 200)
+    before, found = torch.get_num_threads(), set()
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            found.add(AFCL(grid=3).partial_fit(X, y).fingerprint_)
+    finally:
+        restore_threads(before)
+    assert len(found) == 1
+
+
+def test_a_fingerprint_by_hand():
+    numbers = struct.pack("<4d4d2q", 1, 0, 0, 4, 0, 2, 1, 0, 1, 1)
+    expected = hashlib.sha256(b'["10", "9"]' + numbers).hexdigest()
+    assert AFCL().fit([[1, 0], [0, 2]], [9, 10]).fingerprint_ == expected
+    swapped = pd.DataFrame({"b": [0, 2], "a": [1, 0]})
+    assert AFCL(gamma=5, grid=2).fit(swapped, ["9", "10"]).fingerprint_ == expected
+
+
+def test_the_experiment_gives_the_same_fingerprint_on_every_split(digits):
+    expected = AFCL(grid=1).fit(digits.train_x, digits.train_y).fingerprint_
+    for seed in range(2):
+        run = fclkit.run(Scenario.si_blurry(digits, seed=seed), settings={"afcl": {"grid": 1}})
+        assert run.models["afcl"].fingerprint_ == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "words"), [(-3.001, "3.001 is off the grid.*±3"), (np.nan, "NaN"), (np.inf, "infin")]
+)
+def test_a_value_off_the_grid_is_refused_but_can_be_predicted(value, words):
+    model = AFCL(grid=3).fit([[3, 0], [0, -3]], [0, 1])
+    before = model.fingerprint_
+    with pytest.raises(FclkitError, match=words):
+        model.partial_fit([[value, 0]], [2])
+    assert model.fingerprint_ == before
+    assert model.predict([[100, 0]]) == 0
+
+
+def test_sums_are_refused_from_the_first_row_that_could_be_inexact():
+    model = AFCL(grid=1).partial_fit(np.ones((4095, 1)), np.zeros(4095, int))
+    total = model.sums_.statistics()
+    room = grid.EXACT // grid.STEPS**2 - 1
+    total.gram.fill_(room - 1)
+    model.sums_ = type(model.sums_).resume(model.sums_.recipe, total)
+    model.partial_fit([[1]], [0])
+    with pytest.raises(FclkitError, match="overflow the grid"):
+        model.partial_fit([[1]], [0])
+
+
+@pytest.mark.parametrize("wrong", [0, -1, "wide", True, np.inf, [1]])
+def test_a_grid_is_a_positive_number(wrong):
+    with pytest.raises(FclkitError, match="grid must be a number"):
+        AFCL(grid=wrong).fit([[0]], [0])
+
+
+@pytest.mark.parametrize("change", [{"grid": 4}, {"grid": None}, {"method": "afcl-plus"}])
+def test_the_recipe_cannot_change_between_clients(change):
+    model = AFCL(grid=2).partial_fit([[1]], [0]).set_params(**change)
+    with pytest.raises(FclkitError, match="cannot go on"):
+        model.partial_fit([[1]], [0])
+
+
+@pytest.mark.cuda
+def test_cuda_gives_the_cpus_fingerprint():
+    X, y = problem(3000, 200)
+    assert len({AFCL(device=d, grid=3).fit(X, y).fingerprint_ for d in ("cpu", "cuda")}) == 1

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fclkit import AFCL
+from fclkit.analytic import grid
+
+
+def test_sites_must_share_the_method_and_the_grid(cli, table, monkeypatch):
+    options = {"a": "--grid 8", "b": "--grid 8", "c": "", "d": "--grid 8 --method afcl-plus"}
+    for seed, (name, option) in enumerate(options.items()):
+        cli.upload(name, table([0, 1], seed), option)
+    cli.refused("server a.up c.up --out model", "c.up is of afcl with no grid, but a.up.*±8")
+    cli.refused("server a.up d.up --out model", "same --method")
+    cli.refused("server d.up --gamma 3 --out model", "has no γ")
+    cli.refused("client a.csv --grid 1 --out a.up", "off the grid")
+    cli.refused("client a.csv --method plus --out a.up", "Unknown --method")
+    cli.ok("server a.up --out model")
+    largest = AFCL.load("model").sums_.statistics().gram.max() / grid.Grid(8).step ** 2
+    monkeypatch.setattr(grid, "EXACT", int(largest) + 1)
+    cli.upload("e", table([0, 1]).assign(a=0.5, b=0.5, c=0.5), "--grid 8")
+    cli.refused("server e.up --out model", "e.up.*overflow")
+
+
+@pytest.mark.parametrize(
+    ("client", "server", "settings"),
+    [
+        ("", "--gamma auto", {"gamma": "auto"}),
+        ("--method afcl-plus", "", {"method": "afcl-plus"}),
+        ("--method afcl-plus-light --grid 4", "", {"method": "afcl-plus-light", "grid": 4}),
+    ],
+)
+def test_sites_predict_as_python_does(cli, table, client, server, settings):
+    tables = [table([0, 1], 0), table([1, 2], 1, columns="abc")]
+    for name, rows in zip("ab", tables, strict=True):
+        cli.upload(name, rows, client)
+    cli.ok(f"server a.up {server} --out model")
+    cli.ok("server b.up --out model")
+    X = pd.concat(tables)
+    expected = AFCL(**settings).fit(X.drop(columns="label"), X["label"].astype(int))
+    assert AFCL.load("model").gamma_ == expected.gamma_
+    Path("all.csv").write_text(X.to_csv(index=False))
+    printed = cli.ok("predict model all.csv").stdout.split()[1:]
+    assert printed == expected.predict(X.drop(columns="label")).astype(str).tolist()
