@@ -54,10 +54,10 @@ def _is_transformer(text: str) -> bool:
     """A timm name stays one, even beside a folder that is called the same."""
     if transformer.is_on_hub(text):
         return True
-    return transformer.is_saved(text) and not _timm().is_model(text)
+    return transformer.is_saved(text) and not import_timm().is_model(text)
 
 
-def _timm() -> Any:
+def import_timm() -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "IProgress not found")  # in notebooks without widgets
         import timm
@@ -66,7 +66,7 @@ def _timm() -> Any:
 
 def _parse(text: str) -> tuple[str, Path | None]:
     """The model's full timm name, and the file with its weights if they are the user's."""
-    timm = _timm()
+    timm = import_timm()
     name, colon, path = text.partition(":")
     if name in ("hf-hub", "hf_hub") and path:
         return text, None
@@ -95,7 +95,12 @@ def _parse(text: str) -> tuple[str, Path | None]:
 
 
 def _unknown(name: str) -> FclkitError:
-    choices = ["pixels", *HUB_MODELS, *_timm().list_models(), *_timm().list_pretrained()]
+    choices = [
+        "pixels",
+        *HUB_MODELS,
+        *import_timm().list_models(),
+        *import_timm().list_pretrained(),
+    ]
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return FclkitError(
@@ -120,7 +125,7 @@ def _architecture_beside(checkpoint: Path) -> str:
         name = f"{config['architecture']}.{tag}" if tag else config["architecture"]
     except (OSError, ValueError, KeyError, AttributeError):
         return "resnet18"
-    if not _timm().is_model(name):
+    if not import_timm().is_model(name):
         raise _unknown(name)
     return name
 
@@ -128,7 +133,7 @@ def _architecture_beside(checkpoint: Path) -> str:
 def _from_hub(name: str) -> "nn.Module":
     from huggingface_hub import try_to_load_from_cache
 
-    timm = _timm()
+    timm = import_timm()
     config = None if ":" in name else timm.models.get_pretrained_cfg(name)
     repository = config and not config.hf_hub_filename and config.hf_hub_id
     # timm would ask the hub each time, which is slow without a network.
@@ -150,7 +155,7 @@ def _from_hub(name: str) -> "nn.Module":
 
 
 def _from_file(name: str, checkpoint: Path) -> "nn.Module":
-    timm = _timm()
+    timm = import_timm()
     try:
         weights = timm.models.load_state_dict(str(checkpoint), weights_only=True)
     except Exception as error:  # torch.load raises many kinds

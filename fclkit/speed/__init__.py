@@ -1,0 +1,1 @@
+"""The benchmark behind `11_speed`. Without Jupyter: `python -m fclkit.speed`."""

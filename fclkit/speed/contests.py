@@ -1,0 +1,113 @@
+"""Ways to do one job. In each contest ours comes first."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import Ridge
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from fclkit.analytic.estimator import AFCL, RecursiveAFCL
+from fclkit.data.backbones import import_timm
+from fclkit.fedae import stacked
+from fclkit.fedae.training import Job, Recipe, train_one
+from fclkit.fedae.vae import VAE, Shape
+from fclkit.fedae.workers import in_stacks
+from fclkit.speed.timing import Contenders
+
+PLAIN_BATCH = 64
+
+
+def solvers(
+    x: np.ndarray, y: np.ndarray, parts: Sequence[np.ndarray], device: torch.device
+) -> Contenders:
+    """Ridge weights from the clients in `parts`.
+
+    The pooled contenders are handed float64 rows and one-hot labels ready made. The federated
+    ones start from each client's rows as they are, on the CPU.
+    """
+    clients = [(x[rows], y[rows]) for rows in parts]
+    pooled = x.astype(np.float64)
+    one_hot = (y[:, None] == np.unique(y)).astype(np.float64)
+    F = torch.from_numpy(pooled).to(device)
+
+    def federated(solver: Any) -> np.ndarray:
+        model = solver(gamma=1.0, device=str(device))
+        for client in clients:
+            model.partial_fit(*client)
+        return model.coef_
+
+    def product() -> None:
+        torch.mm(F.T, F)
+
+    return {
+        "fclkit.AFCL": lambda: federated(AFCL),
+        "the printed recursion": lambda: federated(RecursiveAFCL),
+        "scikit-learn's Ridge": lambda: Ridge(1.0, fit_intercept=False).fit(pooled, one_hot).coef_,
+        "the bare product": product,
+    }
+
+
+def vaes(count: int, rows: int, width: int, epochs: int, device: torch.device) -> Contenders:
+    """`count` of FedAE's VAEs, each trained on random rows of its own, with a teacher."""
+    generator, shape, recipe = torch.Generator().manual_seed(0), Shape(width), Recipe(epochs)
+    jobs = [
+        Job(
+            VAE.new(shape, generator, device),
+            torch.rand(rows, width, generator=generator).to(device),
+            teachers=(VAE.new(shape, generator, device),),
+            seed=seed,
+        )
+        for seed in range(count)
+    ]
+
+    def learned(trained: Sequence[VAE]) -> Tensor:
+        """Less the starting weights, which all contenders have right."""
+        return VAE.stack(trained).weights - VAE.stack([job.vae for job in jobs]).weights
+
+    def products(some: Sequence[Job]) -> list[None]:
+        """A step's eleven products, stacked and spread over the threads as ours are."""
+        layers = []
+        for outputs, inputs in shape.layers:
+            sizes = [(outputs, inputs)] * 2 + [(n, recipe.batch_size) for n in (inputs, outputs)]
+            layers.append([torch.ones(len(some), *size, device=device) for size in sizes])
+        for _ in range(epochs * -(-rows // recipe.batch_size)):
+            for index, (weights, gradient, given, error) in enumerate(layers):
+                torch.bmm(weights, given)
+                torch.bmm(error, given.mT, out=gradient)
+                if index:
+                    torch.bmm(weights.mT, error)
+        return [None] * len(some)
+
+    return {
+        "stacked": lambda: learned(stacked.train(jobs, recipe)),
+        "one by one, with autograd": lambda: learned([train_one(job, recipe) for job in jobs]),
+        "their products alone": lambda: in_stacks(products, jobs, like=jobs[0].vae)[0],
+    }
+
+
+def extraction(count: int, device: torch.device) -> Contenders:
+    """ResNet-18 features of `count` random 32 × 32 images. Its weights are random too."""
+    timm = import_timm()
+    from fclkit.data.network import Network
+
+    images = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model = timm.create_model("resnet18", num_classes=0, zero_init_last=False).eval()
+    ours = Network(copy.deepcopy(model), "resnet18", str(device))
+    config: Any = model.to(device).pretrained_cfg
+    mean, std = (torch.tensor(config[key], device=device)[:, None, None] for key in ("mean", "std"))
+
+    @torch.no_grad()
+    def plain() -> Tensor:
+        features = []
+        for batch in torch.from_numpy(images).split(PLAIN_BATCH):
+            pixels = batch.to(device).permute(0, 3, 1, 2).contiguous() / 255
+            features.append(model((interpolate(pixels, 224, mode="bilinear") - mean) / std))
+        return torch.cat(features).cpu()
+
+    return {"tuned": lambda: ours.extract(list(images))["pooled"], "a plain eager loop": plain}

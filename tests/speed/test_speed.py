@@ -1,0 +1,87 @@
+"""What the benchmark measures, and never how fast it is."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from fclkit.speed import contests, timing
+from fclkit.speed.suite import readable
+
+CPU = torch.device("cpu")
+needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=needs_card)]
+
+
+def test_contenders_take_turns_and_the_warm_up_is_not_timed(monkeypatch):
+    now, order = [0.0], []
+
+    def contender(name, answer, seconds):
+        def work():
+            order.append(name)
+            now[0] += next(seconds)
+            return answer
+
+        return work
+
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(timing, "peak_bytes", lambda work, device: 2e6)
+    table = timing.race(
+        {
+            "ours": contender("ours", [3.0, 4.0], iter([99, 1, 9, 2])),
+            "theirs": contender("theirs", [3.0, 5.0], itertools.repeat(6)),
+            "floor": contender("floor", None, itertools.repeat(1)),
+        },
+        repeats=3,
+        device=CPU,
+    )
+    assert order == ["ours", "theirs", "floor"] * 4
+    assert table.loc["ours"].tolist() == [2, 1, 9, 2, 0]
+    assert table.loc["theirs", "distance"] == pytest.approx(1 / 5)
+    assert readable(table)["time against ours"].tolist() == ["1 ×", "3 ×", "0.5 ×"]
+    assert readable(table).loc["floor", "distance from ours"] == "–"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_peak_memory_counts_what_was_freed_before_the_end(device):
+    def work(megabytes):
+        return lambda: torch.ones(megabytes * 250_000, device=device).sum()
+
+    work(1)()
+    large, small = (timing.peak_bytes(work(size), device) / 1e6 for size in (200, 50))
+    if math.isnan(large):
+        pytest.skip("this system does not tell a process its peak memory")
+    assert (large, small) == pytest.approx((200, 50), abs=10)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_solver_gives_the_ridge_weights(device):
+    x = np.random.default_rng(0).random((30, 4), dtype=np.float32)
+    y = np.arange(30) % 3
+    F = x.astype(float)
+    expected = np.linalg.solve(F.T @ F + np.eye(4), F.T @ np.eye(3)[y]).T
+    *solvers, product = contests.solvers(x, y, np.array_split(range(30), 4), device).values()
+    assert product() is None
+    for solve in solvers:
+        np.testing.assert_allclose(solve(), expected, rtol=1e-9)
+
+
+def test_the_floor_of_the_vaes_has_the_products_that_training_has(monkeypatch):
+    operations = []
+
+    def counted(product):
+        def call(*tensors, **out):
+            operations[-1] += tensors[-2].numel() * tensors[-1].shape[-1]
+            return product(*tensors, **out)
+
+        return call
+
+    for name in ("bmm", "baddbmm"):
+        monkeypatch.setattr(torch, name, counted(getattr(torch, name)))
+    contenders = contests.vaes(count=2, rows=40, width=8, epochs=2, device=CPU)
+    for name in ("stacked", "their products alone"):
+        operations.append(0)
+        contenders[name]()
+    assert operations[0] == operations[1] > 0
