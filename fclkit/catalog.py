@@ -13,10 +13,14 @@ from typing import Any
 from fclkit import rules
 from fclkit.analytic import settings as analytic
 from fclkit.baselines import settings as baselines
+from fclkit.endtoend import settings as endtoend
 from fclkit.errors import FclkitError, unknown
 from fclkit.fedae import settings as fedae
+from fclkit.fedmgp import settings as fedmgp
 
-BUILTINS = analytic.METHODS | fedae.METHODS | baselines.METHODS
+BUILTINS = analytic.METHODS | fedae.METHODS | baselines.METHODS | fedmgp.METHODS
+
+MODEL = rules.Choice(tuple(endtoend.METHODS))
 
 # The loop's own setting: it overrides the budget for one method that trains in rounds.
 EPOCHS = "epochs"
@@ -33,6 +37,42 @@ REQUIRED = {
 
 def is_builtin(spec: Any) -> bool:
     return isinstance(spec, str) and spec in BUILTINS
+
+
+def builtins(model: str | None) -> dict[str, rules.Builtin]:
+    """With a `model`, the gradient baselines train that image network."""
+    return BUILTINS | endtoend.METHODS[model] if model else BUILTINS
+
+
+def on_images(specs: list[Any], model: str | None) -> list[str]:
+    """The built-in methods among these that take images."""
+    names = {*fedmgp.METHODS, *(endtoend.METHODS[model] if model else ())}
+    return [spec for spec in specs if is_builtin(spec) and spec in names]
+
+
+def check_model(model: Any, specs: list[Any] | None) -> str | None:
+    if model is None:
+        return None
+    trainers = endtoend.METHODS[MODEL.check("model", model)]
+    if specs is not None and not any(is_builtin(spec) and spec in trainers for spec in specs):
+        raise FclkitError(
+            f"model={model} applies to {', '.join(trainers)}, and methods names none of them. "
+            "Add one, or drop it. The frozen network of the others is set by backbone."
+        )
+    return str(model)
+
+
+def takes_blocks(specs: list[Any] | None) -> bool:
+    """Whether data should be loaded with its blocks. It imports the methods."""
+    found = (
+        pkgutil.resolve_name(BUILTINS[spec].path) if is_builtin(spec) else _resolved(spec)
+        for spec in specs or []
+    )
+    return any(getattr(method, "takes", None) == "blocks" for method in found)
+
+
+def _resolved(spec: Any) -> Any:
+    return _from_file(spec) if isinstance(spec, str) else spec
 
 
 def settings_key(spec: Any) -> str:
@@ -72,7 +112,9 @@ def check_methods(value: Any) -> list[Any]:
     return specs
 
 
-def check_settings(value: Any, methods: list[Any] | None) -> dict[str, dict[str, Any]]:
+def check_settings(
+    value: Any, methods: list[Any] | None, model: str | None = None
+) -> dict[str, dict[str, Any]]:
     """Settings by method. With `methods=None`, any built-in method may be named."""
     value = {} if value is None else value
     if not (isinstance(value, Mapping) and all(isinstance(v, Mapping) for v in value.values())):
@@ -90,7 +132,7 @@ def check_settings(value: Any, methods: list[Any] | None) -> dict[str, dict[str,
         own = {} if method in analytic.METHODS else {EPOCHS: rules.COUNT}
         known: dict[str, rules.Rule] = dict(own)
         if method in BUILTINS:
-            known |= {name: setting.rule for name, setting in BUILTINS[method].settings.items()}
+            known |= {name: one.rule for name, one in builtins(model)[method].settings.items()}
             for name in given.keys() - known.keys():
                 raise unknown(f"{method} setting", name, known or ["(it has none)"])
         checked[method] = {
@@ -108,12 +150,15 @@ def tuned_settings(dataset: str, kind: str, method: str) -> dict[str, Any]:
     )
 
 
-def build_method(spec: Any, settings: Mapping[str, Any]) -> Any:
+def build_method(spec: Any, settings: Mapping[str, Any], model: str | None = None) -> Any:
     """A method object that follows the protocol, or an error that says what it lacks."""
     if is_builtin(spec):
-        defaults = {name: setting.default for name, setting in BUILTINS[spec].settings.items()}
-        return pkgutil.resolve_name(BUILTINS[spec].path)(**(defaults | dict(settings)))
-    method = _from_file(spec) if isinstance(spec, str) else spec
+        builtin = builtins(model)[spec]
+        defaults = {name: setting.default for name, setting in builtin.settings.items()}
+        if model and spec in endtoend.METHODS[model]:
+            defaults["pretrained"] = endtoend.PRETRAINED[model]
+        return pkgutil.resolve_name(builtin.path)(**(defaults | dict(settings)))
+    method = _resolved(spec)
     name = settings_key(method)
     if inspect.isclass(method):
         try:

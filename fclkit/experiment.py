@@ -45,8 +45,11 @@ def run(
     methods: Any = "afcl",
     *,
     settings: dict[str, dict[str, Any]] | None = None,
+    model: str | None = None,
     budget: str | tuple[int, int] = "auto",
-    gamma: float = 1.0,
+    rounds: int | None = None,
+    epochs: int | None = None,
+    gamma: float | str = 1.0,
     participation: float = 1.0,
     seed: int | None = None,
     device: str = "auto",
@@ -58,8 +61,10 @@ def run(
     ----------
     methods : built-in names, "file.py:Class" names, and your own classes or objects.
     settings : by method, as in {"fedprox": {"mu": 0.1}}. "epochs" overrides the budget's.
+    model : "resnet18" or "resnet18-scratch", for the gradient baselines to train on images.
     budget : "quick", "full", (rounds, epochs), or "auto": quick on digits and full elsewhere.
-    gamma : the ridge penalty of the closed-form methods.
+    rounds, epochs : in place of the budget's rounds a task, or epochs a round.
+    gamma : the ridge penalty of the closed-form methods, or "auto".
     participation : the share of clients that is drawn in each round.
     seed : for training and for those draws; by default the scenario's.
     cache : reuse stored results of built-in methods, and resume their interrupted runs.
@@ -70,18 +75,20 @@ def run(
             "as in fclkit.Scenario.si_blurry(fclkit.load('digits'))."
         )
     specs = catalog.check_methods(methods)
-    settings = catalog.check_settings(settings, specs)
-    budget_name, rounds, epochs = _budget(budget, scenario)
+    model = catalog.check_model(model, specs)
+    settings = catalog.check_settings(settings, specs, model)
+    budget_name, *usual = _budget(budget, scenario)
     plan = Plan(
-        rounds,
-        epochs,
+        usual[0] if rounds is None else rules.COUNT.check("rounds", rounds),
+        usual[1] if epochs is None else rules.COUNT.check("epochs", epochs),
         rules.PARTICIPATION.check("participation", participation),
         rules.SEED.check("seed", scenario.seed if seed is None else seed),
         devices.resolve(device),
     )
+    budget_name = budget_name if [plan.rounds, plan.epochs] == usual else "custom"
     rules.check_size(scenario.data.train_x.shape[1], len(scenario.data.classes))
     gamma = rules.GAMMA.check("gamma", gamma)
-    jobs = [_job(spec, scenario, plan, settings, gamma) for spec in specs]
+    jobs = [_job(spec, scenario, plan, settings, gamma, model) for spec in specs]
     labels = [job.label for job in jobs]  # tables have one row for each
     for job in jobs:
         if labels.count(job.label) > 1 or (job.name in catalog.BUILTINS and not job.builtin):
@@ -113,14 +120,19 @@ def _budget(budget: Any, scenario: Scenario) -> tuple[str, int, int]:
     return name, *BUDGETS[scenario.kind][name]
 
 
-def _job(spec: Any, scenario: Scenario, plan: Plan, settings: dict, gamma: float) -> Job:
+def _job(
+    spec: Any, scenario: Scenario, plan: Plan, settings: dict, gamma: Any, model: str | None
+) -> Job:
     key = catalog.settings_key(spec)
-    builtin = catalog.BUILTINS[spec] if catalog.is_builtin(spec) else None
+    builtin = catalog.builtins(model)[spec] if catalog.is_builtin(spec) else None
     given = dict(settings.get(key, {}))
     plan = replace(plan, epochs=given.pop(catalog.EPOCHS, plan.epochs))
     values, sources = {}, {}
     if builtin:
-        tuned = catalog.tuned_settings(scenario.data.name, scenario.kind, key)
+        on_features = not catalog.on_images([spec], model)  # which is what was tuned
+        tuned = (
+            catalog.tuned_settings(scenario.data.name, scenario.kind, key) if on_features else {}
+        )
         for name, setting in builtin.settings.items():
             values[name] = tuned.get(name, setting.default)
             sources[name] = "tuned" if name in tuned else setting.source
@@ -133,7 +145,7 @@ def _job(spec: Any, scenario: Scenario, plan: Plan, settings: dict, gamma: float
     if builtin:  # an option that is off is not worth a line
         values = {name: value for name, value in values.items() if value is not None}
         sources = {name: sources[name] for name in values}
-    method = catalog.build_method(spec, values)
+    method = catalog.build_method(spec, values, model)
     name = key if builtin else str(trait(method, "name") or key)
     if trait(method, "takes") == "blocks":
         scenario = replace(scenario, data=scenario.data.on_blocks())
@@ -160,6 +172,7 @@ def _cache_path(job: Job) -> Path:
         provenance.code_digest(job.builtin.path),
         job.scenario.data.fingerprint,
         job.scenario.fingerprint,
+        job.label,
         job.settings,
         vars(job.plan) | {"device": job.plan.device.type},
     ]

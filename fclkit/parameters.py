@@ -10,8 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from fclkit import rules
-from fclkit.catalog import check_methods, check_settings
-from fclkit.data.names import check_dataset
+from fclkit.catalog import (
+    MODEL,
+    check_methods,
+    check_model,
+    check_settings,
+    lacks_images,
+    on_images,
+)
+from fclkit.data.names import NAMES, check_dataset
 from fclkit.errors import FclkitError
 
 
@@ -45,10 +52,12 @@ RULES: dict[str, rules.Rule] = {
     "dataset": Text(),
     "device": Text(),
     "disjoint": rules.SHARE,
+    "epochs": rules.COUNT,
     "evaluate": rules.Choice(("test", "validation")),
     "floor": rules.SHARE,
     "gamma": rules.GAMMA,
     "label": Text(),
+    "model": MODEL,
     "output_dir": Folder(),
     "overlap": rules.Flag(),
     "participation": rules.PARTICIPATION,
@@ -56,6 +65,7 @@ RULES: dict[str, rules.Rule] = {
     "per_class": rules.COUNT,
     "per_task": rules.COUNT,
     "public": rules.Number(0, whole=True),
+    "rounds": rules.COUNT,
     "seed": rules.SEED,
     "tasks": rules.TASKS,
 }
@@ -63,11 +73,14 @@ RULES: dict[str, rules.Rule] = {
 OPTIONAL = {
     "ablations",
     "classes",
+    "epochs",
     "label",
+    "model",
     "output_dir",
     "per_class",
     "per_task",
     "public",
+    "rounds",
     "tasks",
 }
 
@@ -84,6 +97,12 @@ def check(given: Mapping[str, Any]) -> dict[str, Any]:
         values["dataset"] = check_dataset(values["dataset"])
     if values.get("methods") is not None:
         values["methods"] = check_methods(values["methods"])
+    methods = values.get("methods")
+    model = check_model(values.get("model"), methods)
     if values.get("settings") is not None:
-        values["settings"] = check_settings(values["settings"], values.get("methods"))
+        values["settings"] = check_settings(values["settings"], methods, model)
+    dataset = values.get("dataset", NAMES[0])
+    needy = on_images(methods, model) if methods else [f"model={model}"] * bool(model)
+    if needy and dataset not in NAMES and Path(dataset).is_file():
+        raise lacks_images(needy[0], Path(dataset).name)
     return values

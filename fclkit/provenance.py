@@ -12,11 +12,14 @@ import fclkit
 from fclkit.digests import digest
 
 PACKAGE = Path(__file__).parent
+BUILT_ON = {"endtoend": ["baselines"]}
 
 
 def code_digest(module: str) -> str:
-    """A hash of the subpackage that holds a built-in method's module."""
-    files = sorted((PACKAGE / module.split(".")[1]).rglob("*.py"))
+    """A hash of the subpackage that holds a built-in method's module, and of any it builds on."""
+    home = module.split(".")[1]
+    folders = [PACKAGE / name for name in (home, *BUILT_ON.get(home, []))]
+    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
     return digest([file.read_text(encoding="utf-8") for file in files])[:16]
 
 

@@ -45,11 +45,18 @@ class EWC(FedAvg):
         return Penalty(self.strength * fisher, anchor)
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
-        fisher = self.network.fisher(weights, client.x, self.seen)
-        self.latest[str(client.id)] = {"task": round.task, "fisher": fisher, "anchor": weights}
+        evidence = self.evidence(client, weights)
+        self.latest[str(client.id)] = {"task": round.task, **evidence, "anchor": weights}
         if round.index == self.setup.rounds - 1:
             self._consolidate(str(client.id))
         return super().upload(client, weights, round)
+
+    def evidence(self, client: Client, weights: Tensor) -> dict[str, Any]:
+        """What a client keeps of a round, from which `fisher` gives that task's information."""
+        return {"fisher": self.network.fisher(weights, client.x, self.seen)}
+
+    def fisher(self, latest: dict[str, Any]) -> Tensor:
+        return latest["fisher"]
 
     def _past(self, key: str) -> dict[str, Tensor]:
         return self.past.get(key) or {
@@ -59,6 +66,7 @@ class EWC(FedAvg):
 
     def _consolidate(self, key: str) -> None:
         past, latest = self._past(key), self.latest.pop(key)
-        fisher = past["fisher"] + latest["fisher"]
-        share = torch.where(fisher > 0, latest["fisher"] / fisher, 1.0)
+        added = self.fisher(latest)
+        fisher = past["fisher"] + added
+        share = torch.where(fisher > 0, added / fisher, 1.0)
         self.past[key] = {"fisher": fisher, "anchor": past["anchor"].lerp(latest["anchor"], share)}

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, embedding
+from torch.nn.functional import cross_entropy
 
 from fclkit.baselines.network import Layers, Network, column_scale, standardise
 from fclkit.baselines.trainer import Loss, Penalty, Trainer
@@ -27,11 +27,12 @@ class FedAvg(Method):
     keeps = "network weights"
     sends = "network weights"
     learned: ClassVar[tuple[str, ...]] = ("weights", "seen", "scale", "local")
+    trainer_class: ClassVar[type[Trainer]] = Trainer
 
     def start(self, setup: Setup) -> None:
         self.setup = setup
-        self.network = Network(setup.width, self.hidden, setup.classes)
-        self.trainer = Trainer(
+        self.network = self.build_network(setup)
+        self.trainer = self.trainer_class(
             self.network,
             setup.epochs,
             self.batch_size,
@@ -41,14 +42,14 @@ class FedAvg(Method):
         )
         self.weights = self.network.initial(setup.generator).to(setup.device)
         self.seen = torch.zeros(setup.classes, dtype=torch.bool, device=setup.device)
-        self.scale: list[Tensor] = []
+        self.scale: list[Tensor] = []  # empty until somebody has trained
         self.local: dict[str, Tensor] = {}  # by client, and only if they will be scored
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Upload]:
         self.seen = round.seen.to(self.setup.device, copy=True)
         if clients and not self.scale:
-            self.scale = list(column_scale(torch.cat([client.x for client in clients])))
-        ready = [self.receive(replace(c, x=standardise(c.x, *self.scale)), round) for c in clients]
+            self.scale = self.input_scale(clients)
+        ready = [self.receive(replace(c, x=self.standardised(c.x)), round) for c in clients]
         ready.sort(key=lambda client: len(client.y))
         uploads = {}
         for first in range(0, len(ready), self.network.stack):
@@ -65,11 +66,11 @@ class FedAvg(Method):
         if uploads:
             self.merge(uploads)
 
-    def scores(self, x: Tensor, client: int | None = None) -> Tensor:
+    def scores(self, x: Any, client: int | None = None) -> Tensor:
         if not self.scale:  # nobody has trained yet
-            return x.new_full((len(x), self.setup.classes), -torch.inf)
+            return self.weights.new_full((len(x), self.setup.classes), -torch.inf)
         weights = self.weights if client is None else self.local[str(client)]
-        _, logits = self.network.outputs(weights, standardise(x, *self.scale))
+        _, logits = self.network.outputs(weights, self.standardised(x))
         return logits.masked_fill_(~self.seen, -torch.inf)
 
     def state(self) -> dict[str, Any]:
@@ -78,6 +79,17 @@ class FedAvg(Method):
     def restore(self, state: dict[str, Any]) -> None:
         for name in self.learned:
             setattr(self, name, _copy_to(state[name], self.setup.device))
+
+    # What differs on images.
+
+    def build_network(self, setup: Setup) -> Network:
+        return Network(setup.width, self.hidden, setup.classes)
+
+    def input_scale(self, clients: Sequence[Client]) -> list[Tensor]:
+        return list(column_scale(torch.cat([client.x for client in clients])))
+
+    def standardised(self, x: Any) -> Any:
+        return standardise(x, *self.scale)
 
     # The parts of a round, in order. Each of the other baselines replaces some.
 
@@ -90,7 +102,8 @@ class FedAvg(Method):
         closed = self.seen.float().log()  # minus infinity for a class that nobody has met
 
         def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
-            logits = self.network.head(layers, self.network.features(layers, embedding(rows, x)))
+            features = self.network.features(layers, self.network.batch(x, rows))
+            logits = self.network.head(layers, features)
             return shared_cross_entropy(logits + closed, y[rows], shares)
 
         return loss

@@ -36,7 +36,8 @@ class FedSpace(FedAvg):
 
     def loss(self, stack: Sequence[Client]) -> Loss:
         x, y = joined(stack)
-        closed = self.seen.float().log()
+        turns = self.network.turns
+        closed = self.seen.float().log().repeat_interleave(turns)
         absent = torch.stack([self.known.index_fill(0, client.y, False) for client in stack])
         count = self.batch_size if self.known.any() else 0
         replays = absent.any(1, keepdim=True)
@@ -48,18 +49,24 @@ class FedSpace(FedAvg):
 
         def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
             live = len(rows)
-            features, labels = self.network.features(layers, embedding(rows, x)), y[rows]
+            features, labels = self.network.features(layers, self.network.batch(x, rows)), y[rows]
+            targets, parts = self.targets(labels, shares)
             noisy, drawn = self.draw(chances[-live - 1 :], count)
             logits = self.network.head(layers, torch.cat([features, noisy[:-1]], 1))
             fit = shared_cross_entropy(
                 torch.add(closed, logits, alpha=1 / self.temperature),
-                torch.cat([labels, drawn[:-1]], 1),
-                torch.cat([shares, replay_shares[-live:]], 1),
+                torch.cat([targets, turns * drawn[:-1]], 1),
+                torch.cat([parts, replay_shares[-live:]], 1),
             )
-            apart = representation_loss(features, labels, shares > 0, noisy[-1])
+            upright = features[:, : rows.shape[1]]
+            apart = representation_loss(upright, labels, shares > 0, noisy[-1])
             return fit.add(apart, alpha=self.representation_weight)
 
         return loss
+
+    def targets(self, labels: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """The output and the share of each input that the network makes of a batch."""
+        return labels, shares
 
     def draw(self, chances: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """For each row of `chances`, `count` noisy prototypes and their labels."""

@@ -1,6 +1,6 @@
 """GLFC, global-local forgetting compensation (Dong et al., 2022)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ from fclkit.baselines.fedavg import FedAvg, Upload, joined, mean_by_rows
 from fclkit.baselines.network import Layers
 from fclkit.baselines.trainer import Loss
 from fclkit.method import Client, Round, Setup
+
+Lesson = Callable[[Tensor, Tensor], Tensor]  # from row numbers and their batch, to soft targets
 
 
 @dataclass(eq=False, kw_only=True)
@@ -40,41 +42,51 @@ class GLFC(FedAvg):
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Upload]:
         if round.task != self.task and self.scale:
-            self.teacher = {"weights": self.weights, "seen": self.seen}
+            self.teacher = self.next_teacher()
         self.task = round.task
         return super().client_step(clients, round)
 
+    def next_teacher(self) -> dict[str, Tensor]:
+        return {"weights": self.weights, "seen": self.seen}
+
+    def notices_task(self, client: Client) -> bool:
+        return self.detection == "told" or self._entropy_jumps(client)
+
     def receive(self, client: Client, round: Round) -> Client:
         key = str(client.id)
-        noticed = self.detection == "told" or self._entropy_jumps(client)
+        noticed = self.notices_task(client)
         if noticed and key in self.latest and self.latest[key]["task"] != round.task:
             self._remember(key, self.weights)
         self.latest[key] = {"task": round.task, "x": client.x, "y": client.y}
-        kept = self._exemplars(key)
+        kept = self._exemplars(key, client.x)
         return Client(client.id, torch.cat([client.x, kept["x"]]), torch.cat([client.y, kept["y"]]))
 
     def loss(self, stack: Sequence[Client]) -> Loss:
         x, y = joined(stack)
-        old = torch.cat([self._exemplars(str(client.id))["old"][client.y] for client in stack])
-        has_old = x.new_tensor([[str(client.id) in self.exemplars] for client in stack]).bool()
-        truth = x.new_zeros(len(y), len(self.seen)).scatter_(1, y[:, None], 1.0)
-        taught, distillation = truth, 0.0
-        if self.teacher:
-            _, logits = self.network.outputs(self.teacher["weights"], x)
-            taught = logits.sigmoid().where(self.teacher["seen"], truth)
-            distillation = self.distillation
+        old = torch.cat([self._exemplars(str(c.id), c.x)["old"][c.y] for c in stack])
+        has_old = y.new_tensor([[str(client.id) in self.exemplars] for client in stack]).bool()
+        truth = self.weights.new_zeros(len(y), len(self.seen)).scatter_(1, y[:, None], 1.0)
+        taught = self.lesson(x, truth) if self.teacher else lambda rows, _: embedding(rows, truth)
+        distillation = self.distillation if self.teacher else 0.0
 
         def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
-            logits = self.network.head(layers, self.network.features(layers, embedding(rows, x)))
+            batch = self.network.batch(x, rows)
+            logits = self.network.head(layers, self.network.features(layers, batch))
             weights = compensation(logits.detach(), y[rows], old[rows], shares)
             weights = (1 - distillation) * weights.where(has_old[-len(rows) :], 1.0)[..., None]
             # Cross-entropy is linear in its target, so both terms are one call.
             total = weights + distillation
-            target = embedding(rows, taught).lerp_(embedding(rows, truth), weights / total)
+            target = taught(rows, batch).lerp_(embedding(rows, truth), weights / total)
             weights = total * shares[..., None] * self.seen
             return binary_cross_entropy_with_logits(logits, target, weights, reduction="sum")
 
         return loss
+
+    def lesson(self, x: Any, truth: Tensor) -> Lesson:
+        """The teacher's outputs for the classes that it knows, and the truth for the rest."""
+        _, logits = self.network.outputs(self.teacher["weights"], x)
+        taught = logits.sigmoid().where(self.teacher["seen"], truth)
+        return lambda rows, _: embedding(rows, taught)
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
         if self.detection == "told" and round.index == self.setup.rounds - 1:
@@ -91,16 +103,17 @@ class GLFC(FedAvg):
         self.entropy[str(client.id)] = entropy
         return entropy - before > self.threshold
 
-    def _exemplars(self, key: str) -> dict[str, Tensor]:
+    def _exemplars(self, key: str, like: Any) -> dict[str, Tensor]:
         return self.exemplars.get(key) or {
-            "x": self.weights.new_empty(0, self.setup.width),
+            "x": self.network.subset(like, slice(0)),
             "y": self.weights.new_empty(0, dtype=torch.int64),
             "old": torch.zeros_like(self.seen),
         }
 
     def _remember(self, key: str, weights: Tensor) -> None:
         """Make the latest task's classes old, and share the memory among all old classes."""
-        kept, latest = self._exemplars(key), self.latest.pop(key)
+        latest = self.latest.pop(key)
+        kept = self._exemplars(key, latest["x"])
         x, y = torch.cat([kept["x"], latest["x"]]), torch.cat([kept["y"], latest["y"]])
         old = kept["old"].index_fill(0, latest["y"], True)
         quota = self.memory // int(old.sum())
@@ -112,7 +125,7 @@ class GLFC(FedAvg):
             # Earlier exemplars are stored best first, so they need only be cut short.
             chosen.append(rows[herd(features[rows], quota)] if label in fresh else rows[:quota])
         rows = torch.cat(chosen)
-        self.exemplars[key] = {"x": x[rows], "y": y[rows], "old": old}
+        self.exemplars[key] = {"x": self.network.subset(x, rows), "y": y[rows], "old": old}
 
 
 def compensation(logits: Tensor, y: Tensor, old: Tensor, shares: Tensor) -> Tensor:

@@ -6,9 +6,11 @@ stack of models, so that one pass serves several clients.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 Layers = Sequence[Tensor]
 
@@ -21,9 +23,17 @@ class Network:
     """
 
     stack = 8  # clients that train side by side
+    small = True  # whether a step is too small to share between threads
+    trained = 4  # how many of the layers, from the first, are parameters
+    turns = 1  # outputs for each class
 
     def __init__(self, width: int, hidden: int, classes: int) -> None:
-        self.shapes = [(width, hidden), (1, hidden), (hidden, classes), (1, classes)]
+        self.shapes: list[tuple[int, ...]] = [
+            (width, hidden),
+            (1, hidden),
+            (hidden, classes),
+            (1, classes),
+        ]
         self.sizes = [math.prod(shape) for shape in self.shapes]
 
     def initial(self, generator: torch.Generator) -> Tensor:
@@ -43,6 +53,14 @@ class Network:
             for part, shape in zip(parts, self.shapes, strict=True)
         ]
 
+    def subset(self, x: Any, rows: Tensor | slice) -> Any:
+        """Some of a client's rows, to keep."""
+        return x[rows]
+
+    def batch(self, x: Any, rows: Tensor) -> Tensor:
+        """The input of a training step, from (models, rows) row numbers."""
+        return embedding(rows, x)
+
     def features(self, layers: Layers, x: Tensor) -> Tensor:
         """(models, rows, width) to (models, rows, hidden)."""
         return torch.baddbmm(layers[1], x, layers[0]).tanh_()
@@ -51,13 +69,13 @@ class Network:
         """(models, rows, hidden) to (models, rows, classes)."""
         return torch.baddbmm(layers[3], features, layers[2])
 
-    def outputs(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    def outputs(self, weights: Tensor, x: Any) -> tuple[Tensor, Tensor]:
         """One model's features and logits."""
         layers = self.layers(weights)
         features = self.features(layers, x[None])
         return features[0], self.head(layers, features)[0]
 
-    def fisher(self, weights: Tensor, x: Tensor, seen: Tensor) -> Tensor:
+    def fisher(self, weights: Tensor, x: Any, seen: Tensor) -> Tensor:
         """The exact diagonal Fisher information, averaged over rows and laid out like `weights`.
 
         A weight's gradient is its input times the error at its output. So its information is the

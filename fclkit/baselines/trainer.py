@@ -49,20 +49,22 @@ class Trainer:
             for size, end in zip(sizes, accumulate(sizes), strict=True)
         ]
         layers = self.network.layers(start.expand(len(sizes), -1))
-        means, squares = ([torch.zeros_like(layer) for layer in layers] for _ in range(2))
+        n = self.network.trained
+        means, squares = ([torch.zeros_like(layer) for layer in layers[:n]] for _ in range(2))
         stiffness = self.network.layers(penalty.stiffness) if penalty else []
         anchors = self.network.layers(penalty.anchor) if penalty else []
         count, total = start.new_zeros(()), start.new_zeros(())
-        with _small_steps(), torch.enable_grad():
+        with _without_denormals(self.network.small), torch.enable_grad():
             for done in range(len(sizes)):
                 live, mean, square, stiff, anchor = (
-                    [tensor[done:].detach() for tensor in group]
+                    [tensor[done:].detach() for tensor in group[:n]]
                     for group in (layers, means, squares, stiffness, anchors)
                 )
                 tracked = [layer.detach().requires_grad_() for layer in live]
+                model = [*tracked, *(layer[done:] for layer in layers[n:])]
                 # Ends with the first stream, before it has taken a batch from any other.
                 for batches in zip(*streams[done:], strict=False):
-                    value = loss(tracked, *map(torch.stack, zip(*batches, strict=True)))
+                    value = loss(model, *map(torch.stack, zip(*batches, strict=True)))
                     gradients = [part.contiguous() for part in torch.autograd.grad(value, tracked)]
                     if penalty:
                         drift = torch._foreach_sub(live, anchor)
@@ -120,13 +122,13 @@ def _check_finite(*tensors: Tensor) -> None:
 
 
 @contextmanager
-def _small_steps() -> Iterator[None]:
-    """Round denormal numbers to zero, on one thread, because that switch is a thread's own.
+def _without_denormals(one_thread: bool) -> Iterator[None]:
+    """Round denormal numbers to zero. That switch is a thread's own, so small steps use only one.
 
     Weights that get no gradient decay into them, and a CPU then takes many times longer.
     """
     threads, flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
-    torch.set_num_threads(1)
+    torch.set_num_threads(1 if one_thread else threads)
     torch.set_flush_denormal(True)
     try:
         yield
