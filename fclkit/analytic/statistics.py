@@ -1,5 +1,6 @@
 """The sums that stand in for a client's rows. They add, so their order does not matter."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,9 @@ from fclkit.errors import FclkitError
 
 ROWS_AT_ONCE = 4096  # bounds the float64 copy
 STRIP = 64  # rows of FᵀF a product; narrower strips save more work, but run less efficiently
+# Columns of ones after each row. They count the rows, and keep a width such as 512 from putting
+# every row into the same sets of the processor's cache.
+MARGIN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +50,7 @@ class Tally:
     """Statistics while rows still arrive. FᵀF is symmetric, so only its upper half is formed."""
 
     strips: list[Tensor]  # FᵀF by rows, each strip from the diagonal to the right
-    sums: Tensor
-    counts: Tensor
+    totals: Tensor  # (classes, width + MARGIN): class sums, and then the count over and over
     labels: np.ndarray
 
     @classmethod
@@ -59,35 +62,41 @@ class Tally:
     @classmethod
     def resume(cls, whole: Statistics) -> "Tally":
         strips = [whole.gram[at : at + STRIP, at:] for at in range(0, len(whole.gram), STRIP)]
-        return cls(strips, whole.sums, whole.counts, whole.labels)
+        margin = whole.counts.double()[:, None].expand(-1, MARGIN)
+        return cls(strips, torch.cat([whole.sums, margin], dim=1), whole.labels)
+
+    @property
+    def sums(self) -> Tensor:
+        return self.totals[:, :-MARGIN]
 
     def plus(self, x: Tensor, y: np.ndarray, labels: np.ndarray) -> "Tally":
         """A new tally with these rows too. `labels` is sorted, and holds theirs and our own."""
-        places, codes = (
-            torch.from_numpy(np.searchsorted(labels, some)).to(x.device)
-            for some in (self.labels, y)
-        )
-        sums = x.new_zeros(len(labels), x.shape[1], dtype=torch.float64)
-        sums.index_copy_(0, places, self.sums.to(x.device))
-        counts = torch.bincount(codes, minlength=len(labels))
-        counts[places] += self.counts.to(x.device)
+        totals = self.totals.to(x.device, copy=True)
+        if len(labels) > len(self.labels):
+            places = torch.from_numpy(np.searchsorted(labels, self.labels)).to(x.device)
+            totals = totals.new_zeros(len(labels), totals.shape[1]).index_copy_(0, places, totals)
+        codes = np.searchsorted(labels, y)
         strips = [strip.to(x.device) for strip in self.strips]
-        for rows, own in zip(x.split(ROWS_AT_ONCE), codes.split(ROWS_AT_ONCE), strict=True):
-            rows = rows.double()
-            add_by_class(sums, own, rows)
+        width = x.shape[1]
+        for at in range(0, len(x), ROWS_AT_ONCE):
+            own = torch.from_numpy(codes[at : at + ROWS_AT_ONCE]).to(x.device)
+            rows = totals.new_empty(len(own), width + MARGIN)
+            rows[:, :width], rows[:, width:] = x[at : at + ROWS_AT_ONCE], 1
+            add_by_class(totals, own, rows)
             for index, strip in enumerate(strips):
-                right = rows[:, index * STRIP :]
+                right = rows[:, index * STRIP : width]
                 strips[index] = torch.addmm(strip, right[:, :STRIP].T, right)
         require_finite(*strips)
-        return Tally(strips, sums, counts, labels)
+        return Tally(strips, totals, labels)
 
     def statistics(self) -> Statistics:
         width = self.sums.shape[1]
-        gram = self.sums.new_empty(width, width)
+        gram = self.totals.new_empty(width, width)
         for at, strip in zip(range(0, width, STRIP), self.strips, strict=True):
             gram[at + STRIP :, at : at + STRIP] = strip[:, STRIP:].T
             gram[at : at + STRIP, at:] = strip
-        return Statistics(gram, self.sums, self.counts, self.labels)
+        sums, counts = self.sums.contiguous(), self.totals[:, -1].long()
+        return Statistics(gram, sums, counts, self.labels)
 
 
 def add_by_class(sums: Tensor, codes: Tensor, rows: Tensor) -> None:
@@ -99,7 +108,7 @@ def add_by_class(sums: Tensor, codes: Tensor, rows: Tensor) -> None:
 
 def require_finite(*grams: Tensor) -> None:
     # Any NaN or infinity among the rows shows on the diagonal, and so does an overflow.
-    if not torch.cat([gram.diagonal() for gram in grams]).isfinite().all():
+    if not math.isfinite(torch.cat([gram.diagonal() for gram in grams]).max()):
         raise FclkitError(
             "The features hold NaN or infinity, or are so large that their squares overflow. "
             "Mend or rescale them, and try again."

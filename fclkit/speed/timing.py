@@ -16,6 +16,8 @@ from torch import Tensor
 
 from fclkit import devices
 
+SETTLE_S = 0.1  # a library's idle threads spin for a while, and would slow the next contender
+
 # Each returns its answer, or None if it is only a floor for the others' times.
 Contenders = Mapping[str, Callable[[], Any]]
 
@@ -32,6 +34,7 @@ def race(contenders: Contenders, repeats: int, device: torch.device) -> pd.DataF
             work()
             devices.synchronize(device)
             times[name].append(time.perf_counter() - start)
+            time.sleep(min(SETTLE_S, times[name][-1]))
     first = next(iter(answers.values()))
     rows = {
         name: {
