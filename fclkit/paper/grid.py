@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any
 
-from fclkit.catalog import BUILTINS
+from fclkit.catalog import builtins
 from fclkit.errors import FclkitError, unknown
 
 ALPHAS = {"cifar100": (0.1, 0.2), "tiny-imagenet": (0.1, 0.2), "imagenet-r": (0.5, 1.0)}
@@ -41,9 +41,7 @@ class Cell:
 
     @property
     def label(self) -> str:
-        label = BUILTINS[self.method].label if self.method in BUILTINS else self.method
-        if self.model:
-            return label.replace("(features)", f"({self.model})")
+        label = builtins(self.model)[self.method].label
         return f"{label} on the ViT" if self.backbone == VIT else label
 
     def __str__(self) -> str:

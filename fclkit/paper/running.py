@@ -92,7 +92,7 @@ def _words(experiment: str, given: Mapping[str, Any]) -> list[str]:
 
 
 def is_stale(cell: Cell, entry: Entry) -> bool:
-    code = provenance.code_digest(catalog.BUILTINS[cell.method].path)
+    code = provenance.code_digest(catalog.builtins(cell.model)[cell.method].path)
     tuned = catalog.tuned_settings(cell.dataset, cell.experiment, cell.method)
     retuned = not cell.model and not tuned.items() <= entry.settings.items()
     return entry.code != code or retuned
@@ -100,7 +100,7 @@ def is_stale(cell: Cell, entry: Entry) -> bool:
 
 def _needs_tuning(cell: Cell) -> bool:
     tuned = catalog.tuned_settings(cell.dataset, cell.experiment, cell.method)
-    return not tuned and bool(tuning.candidates(cell.method))
+    return not (tuned or cell.model) and bool(tuning.candidates(cell.method))
 
 
 def _by_obstacle(cells: list[Cell], download: bool) -> dict[str | None, list[Cell]]:
@@ -110,8 +110,6 @@ def _by_obstacle(cells: list[Cell], download: bool) -> dict[str | None, list[Cel
     missing = [] if download else [name for name in names if data_root(name) is None]
 
     def obstacle(cell: Cell) -> str | None:
-        if cell.method not in catalog.BUILTINS:
-            return f"This fclkit has no method {cell.method}."
         if cell.dataset in missing:
             return (
                 f"The dataset {cell.dataset} is missing. Put it under FCLKIT_DATA "

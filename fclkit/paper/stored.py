@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fclkit.files import atomic
+from fclkit.files import StrPath, atomic
 from fclkit.paper import grid
 from fclkit.paper.grid import Cell
+from fclkit.progress import note
 from fclkit.reporting import collect, notebooks, records
 from fclkit.reporting.averaging import grouped
 from fclkit.reporting.collect import Entry
@@ -22,10 +23,20 @@ TITLES = {"afcl": "AFCL", "fedae": "FedAE"}
 def find(root: Path, cells: Iterable[Cell]) -> dict[Cell, Entry]:
     """The cells that have a result under `root`. As in the index, the first folder counts."""
     runs = collect.scan(root)[0] if root.is_dir() else []
-    return match([entry for run in runs for entry in run.entries], cells)
+    return _match([entry for run in runs for entry in run.entries], cells)
 
 
-def match(entries: Sequence[Entry], cells: Iterable[Cell]) -> dict[Cell, Entry]:
+def evidence(folder: StrPath | None = None) -> dict[Cell, Entry]:
+    """The results that a verdict may rest on: by default the committed ones."""
+    runs, problems = collect.scan(collect.existing(str(folder or notebooks.COMMITTED)))
+    for problem in problems:
+        note(f"Left out: {problem}")
+    entries = [entry for run in runs for entry in run.entries]
+    whole = [e for e in entries if not any(n.startswith("This copy of") for n in e.notes)]
+    return _match(whole, grid.cells())
+
+
+def _match(entries: Sequence[Entry], cells: Iterable[Cell]) -> dict[Cell, Entry]:
     held = {}
     for entry in reversed(entries):
         if entry.notebook in TITLES and not entry.from_file and not _changed(entry):
