@@ -1,7 +1,8 @@
-"""ViT and DINOv2 from the `transformers` library. Only `load` imports it, or torch."""
+"""ViT and DINOv2 from the `transformers` library. Neither it nor torch is imported early."""
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,11 +50,18 @@ def check(name: str) -> None:
         )
 
 
+def import_transformers() -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # in notebooks without widgets
+        import transformers
+    return transformers
+
+
 def load(name: str, attention: str = "sdpa") -> Pretrained:
     """A model on the hub, or in a folder that `save_pretrained` wrote."""
     check(name)
+    transformers = import_transformers()
     import torch
-    import transformers
 
     folder = _fetch(name) if is_on_hub(name) else _folder(name)
     kind = _check_folder(folder, name)

@@ -24,9 +24,7 @@ _prefixes: ContextVar[Iterator[Tensor | None]] = ContextVar("prefixes")
 class PromptedViT:
     def __init__(self, name: str, device: torch.device) -> None:
         transformer.check(name)
-        from transformers import AttentionInterface
-
-        AttentionInterface.register(ATTENTION, _attend)
+        transformer.import_transformers().AttentionInterface.register(ATTENTION, _attend)
         self.pretrained = transformer.load(name, ATTENTION)
         config = self.pretrained.model.config
         if config.model_type != "vit" or config.num_hidden_layers <= max(PREFIXED):
