@@ -7,7 +7,7 @@ dependencies:
   - python>=3.11
   - charset-normalizer>=3.3
   - distributed>=2024.8
-  - transformers>=4.50
+  - transformers>=4.56
   - filelock>=3.13
   - hypothesis>=6.100
   - ipykernel>=6.29
