@@ -39,7 +39,7 @@ class Encoder:
         label = int(gradient[6].sum(1).argmin())
         target = torch.cat([part.flatten() for part in gradient])
         image = torch.randn(3, SIDE, SIDE, generator=generator).to(target.device).requires_grad_()
-        search = torch.optim.LBFGS([image], lr=0.1)
+        search = torch.optim.LBFGS([image], line_search_fn="strong_wolfe")
 
         def mismatch() -> Tensor:
             own = torch.cat([part.flatten() for part in self.gradient(image, label)])
@@ -47,11 +47,9 @@ class Encoder:
             (image.grad,) = torch.autograd.grad(distance, image)
             return distance.detach()
 
-        found = deque([image.detach().clone()], maxlen=min(ITERATES, steps))
+        found: deque[Tensor] = deque(maxlen=ITERATES)
         for _ in range(steps):
             search.step(mismatch)
-            if not image.isfinite().all():
-                break
             found.append(image.detach().clone())
         return torch.stack(list(found)), label
 

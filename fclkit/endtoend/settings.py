@@ -4,14 +4,15 @@ from fclkit.baselines.settings import METHODS as ON_FEATURES
 from fclkit.rules import COUNT, Builtin, Flag, Number, Setting
 
 _WHOLE = Number(0, whole=True)
-_SHARED = {
-    "weight_decay": Setting(2e-4, Number(0)),
-    "image_size": Setting(32, Number(8, 1024, whole=True)),
-    "augment": Setting(True, Flag()),
-}
 
 
 def _methods(model: str, pretrained: bool) -> dict[str, Builtin]:
+    shared = {
+        "weight_decay": Setting(2e-4, Number(0)),
+        # The pretrained stem quarters the side at once, which leaves too little of 32 pixels.
+        "image_size": Setting(64 if pretrained else 32, Number(8, 1024, whole=True)),
+        "augment": Setting(True, Flag()),
+    }
     own = {
         "glfc": {
             "perturbation_steps": Setting(50, _WHOLE, "paper"),
@@ -31,7 +32,7 @@ def _methods(model: str, pretrained: bool) -> dict[str, Builtin]:
         methods[name] = Builtin(
             plain.label.replace("(features)", f"({model})"),
             f"fclkit.endtoend.{module}:Image{plain.path.partition(':')[2]}",
-            settings | _SHARED | own.get(name, {}),
+            settings | shared | own.get(name, {}),
         )
     return methods
 
