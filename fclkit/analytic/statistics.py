@@ -1,6 +1,5 @@
 """The sums that stand in for a client's rows. They add, so their order does not matter."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -108,7 +107,7 @@ def add_by_class(sums: Tensor, codes: Tensor, rows: Tensor) -> None:
 
 def require_finite(*grams: Tensor) -> None:
     # Any NaN or infinity among the rows shows on the diagonal, and so does an overflow.
-    if not math.isfinite(torch.cat([gram.diagonal() for gram in grams]).max()):
+    if not torch.cat([gram.diagonal() for gram in grams]).isfinite().all():
         raise FclkitError(
             "The features hold NaN or infinity, or are so large that their squares overflow. "
             "Mend or rescale them, and try again."
