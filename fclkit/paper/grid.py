@@ -90,7 +90,9 @@ def select(words: Sequence[str]) -> list[Cell]:
         axis = names[name]
         values = [value for cell in whole if (value := getattr(cell, axis)) is not None]
         # Numbers may be written as 1 or as 1.0.
-        known = {key: (v,) for v in values for key in (str(v).removesuffix(".0"), str(v))}
+        known: dict[str, tuple[Any, ...]] = {
+            key: (v,) for v in values for key in (str(v).removesuffix(".0"), str(v))
+        }
         known |= GROUPS if axis == "method" else {}
         wanted: list[Any] = []
         for each in map(str.strip, text.strip("[]").split(",")):

@@ -118,8 +118,10 @@ def _comparison(entries: list[Entry]) -> Comparison:
 
 
 def _backbones_to_rows(conditions: dict[Entry, Phrases]) -> dict[Entry, str]:
-    """If there are too many conditions, the rarer backbones leave them and name rows instead."""
-    if len({frozenset(each.items()) for each in conditions.values()}) <= MOST_COLUMNS:
+    """The rarer backbones name rows, if as conditions they would make a table wide or gappy."""
+    by_backbone = grouped(conditions, lambda entry: conditions[entry]["backbone"]).values()
+    swept = len({frozenset(entry.method for entry in its) for its in by_backbone}) == 1
+    if swept and len({frozenset(each.items()) for each in conditions.values()}) <= MOST_COLUMNS:
         return {}
     usual = mode(each["backbone"] for each in conditions.values())
     rare = {

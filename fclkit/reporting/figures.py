@@ -15,7 +15,7 @@ from fclkit.reporting.averaging import Comparison, Group
 from fclkit.reporting.tables import FEDAE_TITLES, SPACES, TITLES
 
 WIDTH = 3.3  # inches: one column of a two-column paper
-MOST_LINES = 16
+MOST_LINES = 19  # as many as there are markers
 MARKERS = "osD^v<>phPX*d+x1234"
 STYLE: dict[str, Any] = {
     **dict.fromkeys(("axes.labelsize", "axes.titlesize", "xtick.labelsize", "ytick.labelsize"), 8),

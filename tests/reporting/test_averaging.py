@@ -115,10 +115,11 @@ def test_a_whole_network_is_another_row_of_the_same_table(stored, groups):
     assert rows == [("", "FedProx (features)"), ("", "FedProx (resnet18)")]
 
 
-def test_a_rare_backbone_names_rows_when_conditions_are_many(stored, groups):
-    for alpha in (1, 2, 3, 4):
-        stored(f"a{alpha}", alpha=alpha)
+@pytest.mark.parametrize(("alphas", "method"), [((1, 2, 3, 4), "afcl"), ((1, 2), "fedprox")])
+def test_a_rare_backbone_names_rows_of_a_wide_or_gappy_table(stored, groups, alphas, method):
+    for alpha in alphas:
+        stored(f"a{alpha}", alpha=alpha, method=method, seed=1)
         stored(f"b{alpha}", alpha=alpha, method="afcl")
         stored(f"c{alpha}", alpha=alpha, method="afcl", data={"backbone": "vit"})
     first = [group.name for group in groups() if group.condition == "α=1"]
-    assert first == ["afcl", "afcl, backbone=vit", "FedProx (features)"]
+    assert first[:2] == ["afcl", "afcl, backbone=vit"]
