@@ -1,13 +1,24 @@
 """`fclkit.run`: several methods on one scenario, under one budget."""
 
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from fclkit import catalog, devices, estimates, loop, metrics, provenance, rules, trees
+from fclkit import (
+    catalog,
+    devices,
+    estimates,
+    introspection,
+    loop,
+    metrics,
+    provenance,
+    rules,
+    trees,
+)
 from fclkit.data import images
 from fclkit.data.dataset import Dataset
 from fclkit.digests import digest
@@ -34,6 +45,7 @@ class Job:
     sources: dict[str, str]
     plan: Plan
     scenario: Scenario  # on the data that the method takes
+    file: str | None  # the name of the user's file that holds it
 
     @property
     def label(self) -> str:
@@ -146,12 +158,21 @@ def _job(
         values = {name: value for name, value in values.items() if value is not None}
         sources = {name: sources[name] for name in values}
     method = catalog.build_method(spec, values, model)
+    if not builtin:
+        values = introspection.arguments(method) | values
+        if catalog.EPOCHS in values and catalog.EPOCHS in settings.get(key, {}):
+            raise FclkitError(
+                f"{key}.epochs sets the budget's epochs, but {key} has an argument of that name "
+                "too. Rename the argument, or read setup.epochs in its place."
+            )
+        sources = dict.fromkeys(values, "yours")
     name = key if builtin else str(trait(method, "name") or key)
     if trait(method, "takes") == "blocks":
         scenario = replace(scenario, data=scenario.data.on_blocks())
     elif trait(method, "takes") == "images":
         _check_images(name, scenario.data)
-    return Job(name, method, builtin, values, sources, plan, scenario)
+    file = Path(spec.rpartition(":")[0]).name if isinstance(spec, str) and not builtin else None
+    return Job(name, method, builtin, values, sources, plan, scenario, file)
 
 
 def _check_images(name: str, data: Dataset) -> None:
@@ -185,7 +206,11 @@ def _cache_path(job: Job) -> Path:
 def _train(job: Job, checkpoint: Path | None = None) -> dict[str, Any]:
     training = Training(job.scenario, job.plan, job.name, job.method)
     environment = provenance.environment(training.setup.device, job.scenario.data.fingerprint)
-    environment["code"] = job.builtin and provenance.code_digest(job.builtin.path)
+    if job.builtin:
+        environment["code"] = provenance.code_digest(job.builtin.path)
+    else:
+        environment |= {"code": introspection.code_digest(job.method), "file": job.file}
+        import_module("torch._dynamo")  # or its first torch.optim call takes seconds, on the clock
     try:
         log = training.run(checkpoint)
     except FclkitError as error:  # of several methods, say which one it was

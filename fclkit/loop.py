@@ -1,8 +1,9 @@
 """The one loop that trains any method on any scenario, and keeps its clock and byte counts."""
 
+import random
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -123,10 +124,14 @@ class Training:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """Start the method. Torch's global generator is seeded too, and put back afterwards."""
+        """Start the method. The global generators are seeded too, and put back afterwards."""
         device = self.setup.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), ExitStack() as undo:
             seed = self.setup.generator.initial_seed()
+            undo.callback(random.setstate, random.getstate())
+            undo.callback(np.random.set_state, np.random.get_state())
+            random.seed(seed)
+            np.random.seed(seed)
             torch.default_generator.manual_seed(seed)
             if device.type == "cuda":
                 with torch.cuda.device(device):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -189,7 +190,7 @@ class Scenario:
             )
         rules.TASKS.check("The number of tasks in train", len(train))
         holdings = [
-            _rows(task if _nested(task) else [task], len(data.train_y), f"train[{t}]")
+            _clients_rows(task if _nested(task) else [task], len(data.train_y), f"train[{t}]")
             for t, task in enumerate(train)
         ]
         if test is None:
@@ -231,6 +232,7 @@ class Scenario:
         try:
             record = json.loads(Path(path).read_bytes())
             train = list(record["train"])
+            test = None if record.get("test") is None else list(record["test"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise FclkitError(
                 f"{path} is not a scenario ({error}). Give a JSON object whose "
@@ -243,7 +245,7 @@ class Scenario:
                 f"{path} indexes the rows of {record.get('dataset')}, and those of {data.name} "
                 "have other labels or another order. Load the data that it was saved with."
             )
-        return cls.from_indices(data, train, record.get("test"), record.get("seed", 0))
+        return cls.from_indices(data, train, test, record.get("seed", 0))
 
 
 def _check_data(data: Dataset) -> None:
@@ -325,11 +327,17 @@ def _nested(value: Any) -> bool:
     return np.iterable(value) and np.iterable(next(iter(value), None))
 
 
+def _clients_rows(value: Any, size: int, where: str) -> list[np.ndarray]:
+    return [_rows(part, size, f"{where}[{k}]", 1) for k, part in enumerate(value)]
+
+
 def _rows(value: Any, size: int, where: str, depth: int = 0) -> Any:
     """An index array, or a list of them, checked against the `size` rows that there are."""
     if depth == 0 and _nested(value):
-        return [_rows(part, size, f"{where}[{k}]", 1) for k, part in enumerate(value)]
-    rows = None if _nested(value) else np.asarray(value)
+        return _clients_rows(value, size, where)
+    rows = None
+    with suppress(ValueError):  # a mixture of numbers and lists
+        rows = None if _nested(value) else np.asarray(value)
     if rows is None or rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
         raise FclkitError(f"{where} must list row numbers. For a mask, use np.flatnonzero(mask).")
     outside = rows[(rows < 0) | (rows >= size)] if rows.size else rows

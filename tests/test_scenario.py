@@ -161,3 +161,18 @@ def test_wrong_indices_are_named(train, message):
 def test_data_that_was_built_wrongly_is_told_the_mend(build, data, message):
     with pytest.raises(FclkitError, match=message):
         build(data)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"train": [[[0, 1]]], "test": 5}',
+        '{"train": [[[0, 1], [2]], 5]}',
+        '{"train": [[[0, [1]]]]}',
+        '{"train": [[[0, 1]]], "test": [[0, [1]]]}',
+    ],
+)
+def test_a_file_of_the_wrong_shape_is_refused_in_words(digits, tmp_path, text):
+    (tmp_path / "split.json").write_text(text)
+    with pytest.raises(FclkitError, match="row"):
+        Scenario.load(tmp_path / "split.json", digits)

@@ -161,7 +161,11 @@ def _variant(entry: Entry) -> Phrases:
         settings.pop("gamma", None)  # the condition names it
     variant = {f"settings.{name}": words for name, words in phrases(settings).items()}
     variant["device"] = f"on {entry.device}"
-    return variant | ({"file": f"from {entry.file}"} if entry.file else {})
+    if entry.file:
+        variant["file"] = f"from {entry.file}"
+    if entry.method not in BUILTINS:  # an edit to a user's method is as a rule a new method
+        variant["code"] = f"code {entry.code[:6]}"
+    return variant
 
 
 def _budget(entry: Entry) -> str:

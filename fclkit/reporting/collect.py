@@ -48,8 +48,6 @@ class Entry:
         self.slice = str(data.get("slice") or "")
         self.data_key = str(records.data_key(record))
         self.split, self.notes = str(data["split"]), [str(note) for note in data["notes"]]
-        files = [spec.rpartition(":") for spec in map(str, given.get("methods") or [])]
-        self.file = next((file for file, _, name in reversed(files) if name == method), "")
 
         self.settings = dict(result["settings"])
         self.sources = {name: str(result["setting_sources"][name]) for name in self.settings}
@@ -60,6 +58,7 @@ class Entry:
             result["environment"][key] for key in ("device", "hardware", "threads")
         )
         self.code = str(result["environment"].get("code"))
+        self.file = str(result["environment"].get("file") or "")
 
         self.kind = "afcl" if "average_accuracy" in result else "fedae"
         self.totals = dict(zip(TOTALS, _numbers([result[name] for name in TOTALS]), strict=True))

@@ -45,6 +45,16 @@ def test_herding_is_icarls_greedy_choice_without_repeats():
     assert herd(features, 4) == chosen[:4]
 
 
+def test_the_exemplars_are_those_that_herding_picks(started, client, play):
+    method = started("glfc", memory=3, rounds=1)
+    rows = client(0, [0] * 30)
+    (upload,) = play(method, [rows])
+    x = method.standardised(rows.x)
+    picked = herd(method.network.outputs(upload["weights"], x)[0], 3)
+    assert picked != [0, 1, 2]
+    assert torch.equal(method.exemplars["0"]["x"], x[picked])
+
+
 def test_old_classes_share_the_memory_and_keep_their_best_rows(started, client, play):
     method = started("glfc", memory=13, rounds=1)
     play(method, [client(0, [0] * 9 + [1] * 9)])

@@ -89,9 +89,17 @@ def test_one_seed_with_two_splits_is_two_conditions(stored, groups):
 
 
 def test_one_class_name_in_two_files_is_two_methods(stored, groups):
-    stored("a", method="Mine", methods=["old.py:Mine"])
-    stored("b", method="Mine", methods=["new.py:Mine"], seed=1)
+    stored("a", method="Mine", own={"environment": {"file": "old.py"}})
+    stored("b", method="Mine", own={"environment": {"file": "new.py"}}, seed=1)
     assert {group.name for group in groups()} == {"Mine, from old.py", "Mine, from new.py"}
+
+
+def test_an_edit_parts_the_seeds_of_a_users_method_but_not_of_ours(stored, groups):
+    for method in ("Mine", "fedprox"):
+        stored(f"a{method}", method=method)
+        stored(f"b{method}", method=method, seed=1, own={"environment": {"code": "f1xed"}})
+    seeds = {group.name: len(group.entries) for group in groups()}
+    assert seeds == {"Mine, code c0de": 1, "Mine, code f1xed": 1, "FedProx (features)": 2}
 
 
 @pytest.mark.parametrize(("participation", "rows"), [(1.0, 1), (0.5, 2)])
