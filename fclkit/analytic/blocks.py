@@ -8,23 +8,19 @@ from torch import Tensor
 
 from fclkit.errors import FclkitError
 
-# The blocks that each method reads. Those that get a matrix for each class come first.
-CLASSWISE = ("3a", "3b", "4a")
-READS = {
-    "afcl-plus": (*CLASSWISE, "2a", "2b", "4b"),
-    "afcl-plus-light": (*CLASSWISE, "2a", "2b", "4b"),
-}
+CLASSWISE = ("3a", "3b", "4a")  # these get a matrix for each class, and stand first
+READ = (*CLASSWISE, "3b-2x2")
 
 
-def columns(blocks: Mapping[str, int], names: tuple[str, ...]) -> list[slice]:
-    """Where the named blocks are, among blocks of these widths that stand side by side."""
-    if missing := [name for name in names if name not in blocks]:
+def columns(blocks: Mapping[str, int]) -> list[slice]:
+    """Where the blocks that are read lie, among blocks of these widths side by side."""
+    if missing := [name for name in READ if name not in blocks]:
         raise FclkitError(
             f"blocks lacks {', '.join(missing)}. Give it the block_widths of "
             "fclkit.load(..., blocks=True), or leave it out for plain features."
         )
     ends = dict(zip(blocks, accumulate(blocks.values()), strict=True))
-    return [slice(ends[name] - blocks[name], ends[name]) for name in names]
+    return [slice(ends[name] - blocks[name], ends[name]) for name in READ]
 
 
 def roots(x: Tensor) -> Tensor:

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fclkit.analytic.classwise import ClassStatistics, pack, unpack
 from fclkit.analytic.heads import Linear
 from fclkit.analytic.statistics import Statistics
 
-SHRINKAGE = 1.0
+# Chosen on held-out training rows of CIFAR-100: see docs/beyond.md.
+SHRINKAGE = 0.5  # the diagonal rises by this times features over rows
 OWN = 0.1  # a class's own share of its covariance
+REST = 0.5  # the weight of the columns that have no matrix for each class
 SHORTLIST = 10  # classes that the shared covariance puts forward for each row
 
 
@@ -22,12 +25,13 @@ def raised_by(statistics: Statistics) -> Tensor:
     if not spread.any():
         return torch.ones_like(spread)
     typical = spread[spread > 0].median()
-    return SHRINKAGE * len(spread) / counts.sum() * spread.maximum(typical)
+    return SHRINKAGE * len(spread) / int(counts.sum()) * spread.maximum(typical)
 
 
 def shared(statistics: Statistics) -> Linear:
     """Log-likelihoods, up to a row's constant, when all classes have one covariance."""
-    return _shared(statistics, *_moments(statistics))
+    weights, biases = _discriminant(*_moments(statistics))
+    return Linear(weights, biases + _log_priors(statistics))
 
 
 @dataclass(frozen=True)
@@ -35,38 +39,44 @@ class Gaussians:
     """A covariance for each class decides among the few that `first` finds likeliest."""
 
     first: Linear
+    rest: Linear  # the priors, and what the other columns add to the first ones
     means: Tensor  # (classes, the first columns)
     factors: list[Tensor]  # of each covariance, upper and packed
-    offsets: Tensor  # (classes,)
 
     @classmethod
     def solve(cls, statistics: ClassStatistics) -> "Gaussians":
         means, covariance = _moments(statistics)
-        first = _shared(statistics, means, covariance)
+        weights, biases = _discriminant(means, covariance)
+        first = Linear(weights, biases + _log_priors(statistics))
+
         width = len(unpack(statistics.squares[0])) if statistics.squares else 0
-        means, common = means[:, :width], (1 - OWN) * covariance[:width, :width]
-        factors, offsets = [], _log_priors(statistics)
+        means, covariance = means[:, :width], covariance[:width, :width]
+        narrow_weights, narrow_biases = _discriminant(means, covariance)
+        weights = REST * (weights - pad(narrow_weights, (0, weights.shape[1] - width)))
+        biases = REST * (biases - narrow_biases) + _log_priors(statistics)
+
+        factors, common = [], (1 - OWN) * covariance
         for at, count in enumerate(statistics.counts.clamp(min=1).tolist()):
             own = unpack(statistics.squares[at]).addr_(
                 means[at], means[at], beta=OWN / count, alpha=-OWN
             )
             factor = torch.linalg.cholesky(own.add_(common))
-            offsets[at] -= factor.diagonal().log().sum()
+            biases[at] -= factor.diagonal().log().sum()
             factors.append(pack(factor.T))
-        return cls(first, means, factors, offsets)
+        return cls(first, Linear(weights, biases), means, factors)
 
     def scores(self, x: Tensor) -> Tensor:
         rough = self.first.scores(x)
         listed = rough >= rough.topk(min(SHORTLIST, len(self.means))).values[:, -1:]
-        fine = torch.full_like(rough, torch.inf)
+        fine = self.rest.scores(x)
         for at, rows in enumerate(listed.T):
             if rows.any():
                 centred = x[rows, : self.means.shape[1]] - self.means[at]
                 factor = unpack(self.factors[at])  # only its upper half is read
                 white = torch.linalg.solve_triangular(factor, centred, upper=True, left=False)
-                fine[rows, at] = self.offsets[at] - white.square().sum(dim=1) / 2
+                fine[rows, at] -= white.square().sum(dim=1) / 2
         # The others follow in their first order, so that any subset of classes has a best.
-        last = fine.masked_fill(fine.isneginf(), torch.inf).amin(dim=1, keepdim=True)
+        last = fine.where(listed & fine.isfinite(), torch.inf).amin(dim=1, keepdim=True)
         return fine.where(listed, last + rough - rough.amax(dim=1, keepdim=True))
 
 
@@ -78,9 +88,9 @@ def _moments(statistics: Statistics) -> tuple[Tensor, Tensor]:
     return means, scatter.div_(statistics.counts.sum().clamp(min=1))
 
 
-def _shared(statistics: Statistics, means: Tensor, covariance: Tensor) -> Linear:
+def _discriminant(means: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
     weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
-    return Linear(weights, _log_priors(statistics) - (weights * means).sum(dim=1) / 2)
+    return weights, -(weights * means).sum(dim=1) / 2
 
 
 def _log_priors(statistics: Statistics) -> Tensor:

@@ -42,7 +42,7 @@ class Recipe:
 
     @property
     def _read(self) -> list[slice]:
-        return blocks.columns(self.blocks, blocks.READS[self.method]) if self.blocks else []
+        return blocks.columns(self.blocks) if self.blocks else []
 
     def width(self, given: int) -> int:
         """Of the sums, for rows of the given width."""

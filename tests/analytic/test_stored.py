@@ -3,6 +3,7 @@ import json
 import os
 import struct
 import zlib
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -176,6 +177,9 @@ def test_honest_data_is_never_refused(rows, width, classes, kind, offset, decade
         {"gamma": 10**400},
         {"ledger": HEADER["ledger"] * 2},
         {"ledger": [{"id": "0"}]},
+        {"recipe": {"method": "other", "blocks": {}, "grid": None}},
+        {"recipe": {"method": "afcl", "blocks": {}, "grid": 0}},
+        {"peaks": [1]},
     ],
     ids=lambda header: str(header)[:30],
 )
@@ -184,11 +188,31 @@ def test_a_wrong_header_field_is_named(path, header):
         AFCL.load(forge(path, **header))
 
 
-@pytest.mark.parametrize("field", [*HEADER, "crc32"])
+@pytest.mark.parametrize("field", [*HEADER, "crc32", "recipe", "peaks"])
 def test_a_header_field_of_the_wrong_type_is_refused(path, field):
     for value in ([[1], {}], {"a": [1]}, [None, None], -1.5):
         with pytest.raises(FclkitError, match="not a sound"):
             AFCL.load(forge(path, **{field: value}))
+
+
+@pytest.mark.parametrize(
+    ("squares", "grid", "words"),
+    [
+        ([[2.0, 2, 4], [0, 0, 1]], 2, None),
+        ([[2.0, 2, 4], [0, 0, 1]], 2**15, None),
+        ([[2.0, 2, 4], [0, 0, 1]], 2**15 + 1, "not exact sums on their grid"),
+        ([[2.0, 2, 4], [0, 0, 2]], None, "do not add up"),
+        ([[2.0, 2, 5], [0, 0, 0]], None, "scatter of a class"),
+        ([[2.0, 2, np.nan], [0, 0, 1]], None, "do not add up"),
+        ([[2.0, 2], [0, 0]], None, "not those of afcl-plus"),
+        (None, None, "not those of afcl-plus"),
+    ],
+)
+def test_the_matrices_of_the_classes_are_checked_too(path, squares, grid, words):
+    recipe = {"method": "afcl-plus", "blocks": {}, "grid": grid}
+    forge(path, squares and {"squares": squares}, recipe=recipe)
+    with pytest.raises(FclkitError, match=words) if words else nullcontext():
+        assert AFCL.load(path).method == "afcl-plus"
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):

@@ -2,9 +2,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import timm
+import torch
+from PIL import Image
 
 from fclkit import AFCL
 from fclkit.analytic import grid
+from fclkit.data import backbones
 
 
 def test_sites_must_share_the_method_and_the_grid(cli, table, monkeypatch):
@@ -43,3 +47,21 @@ def test_sites_predict_as_python_does(cli, table, client, server, settings):
     Path("all.csv").write_text(X.to_csv(index=False))
     printed = cli.ok("predict model all.csv").stdout.split()[1:]
     assert printed == expected.predict(X.drop(columns="label")).astype(str).tolist()
+
+
+def test_sites_with_images_sum_and_score_the_inner_blocks(cli, monkeypatch):
+    def untrained(name):
+        torch.manual_seed(0)
+        return timm.create_model("test_resnet", layers=(1, 2, 2, 2), num_classes=0)
+
+    monkeypatch.setattr(backbones, "_from_hub", untrained)
+    for at, colour in enumerate(["red", "red", "blue", "blue"]):
+        Path("photos", colour).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4), f"dark{colour}" if at % 2 else colour).save(
+            f"photos/{colour}/{at}.png"
+        )
+    assert "afcl-plus-light" in cli.ok("client photos --method afcl-plus --out a.up").stderr
+    cli.ok("server a.up --out model")
+    assert list(AFCL.load("model").blocks)[:3] == ["2a", "2b", "3a"]
+    printed = [line.split(",")[1] for line in cli.ok("predict model photos").stdout.split()[1:]]
+    assert printed == ["blue", "blue", "red", "red"]
