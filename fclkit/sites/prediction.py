@@ -16,6 +16,7 @@ from fclkit import devices
 from fclkit.analytic import stored
 from fclkit.data.names import tidy
 from fclkit.data.source import open_source
+from fclkit.data.transformer import is_on_hub
 from fclkit.errors import FclkitError
 from fclkit.escaping import spreadsheet_text
 from fclkit.progress import note
@@ -76,9 +77,10 @@ def _csv(
 def _backbone(path: Path, model: stored.Model) -> str:
     if model.backbone in (None, "none"):
         return "auto"
-    if set(model.backbone or "") & set(":/\\"):  # a file from elsewhere chooses no path to open
+    # A file from elsewhere chooses no path to open.
+    if set(model.backbone or "") & set(":/\\") and not is_on_hub(str(model.backbone)):
         raise FclkitError(
-            f"{path} was made with the backbone {model.backbone!r}, whose weights are not timm's "
+            f"{path} was made with the backbone {model.backbone!r}, whose weights are a site's "
             "own. Say where they are with --backbone, as the sites did."
         )
     return str(model.backbone)

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from fclkit import AFCL
-from fclkit.data import backbones
+from fclkit.data import backbones, transformer
 from fclkit.sites.prediction import print_predictions
 
 
@@ -110,6 +110,17 @@ def test_predict_opens_the_checkpoint_that_the_sites_used(cli, monkeypatch):
     cli.ok("server a.up --out model")
     assert len(rows_of(cli.ok("predict model photos"))) == 3
     assert asked == ["resnet18.tv_in1k"] * 2
+
+
+def test_predict_opens_a_transformer_by_its_name_but_no_folder(cli, tiny_transformer, monkeypatch):
+    folder = tiny_transformer("dinov2")
+    monkeypatch.setattr(transformer, "_fetch", {transformer.DINOV2: folder}.get)
+    save_images("photos")
+    for name, backbone in (("named", transformer.DINOV2), ("own", folder)):
+        cli.ok(f"client photos --backbone {backbone} --out {name}.up")
+        cli.ok(f"server {name}.up --out {name}")
+    assert [row[1] for row in rows_of(cli.ok("predict named photos"))[1:]] == ["'=blue", "red"]
+    cli.refused("predict own photos", "dinov2:tiny.*--backbone")
 
 
 def test_own_weights_must_be_given_again_and_be_the_same(cli):
