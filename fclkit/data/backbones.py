@@ -35,6 +35,7 @@ def check_backbone(name: object) -> str:
 
 
 def open_network(name: str, device: str = "auto") -> "Network":
+    import_timm()  # before the network's module does, which would not be quiet
     import torch
 
     from fclkit.data.network import ClassToken, Network
