@@ -38,6 +38,7 @@ class LinearMethod(Method):
         self.own: dict[int, Any] = {}  # a client's local model: the same head on its rows so far
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
+        self.head: Any = None  # it may be large, and the server is about to replace it
         uploads = [self.summarise(client) for client in clients]
         if self.setup.local_models:
             for client, upload in zip(clients, uploads, strict=True):
@@ -46,7 +47,6 @@ class LinearMethod(Method):
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
         self.total = _add(self.total, *uploads)
-        self.head: Any = None  # the old one may be large
         self.head, self.labels = self.solve(self.total), self.total.labels.tolist()
 
     def scores(self, x: Tensor, client: int | None = None) -> Tensor:

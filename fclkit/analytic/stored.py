@@ -113,7 +113,8 @@ def read(path: StrPath, kind: type[Kind]) -> Kind:
         raise _damaged(path, f"no data could give its statistics, since {problem}")
     if header.get("crc32") != _checksum(arrays):
         raise _damaged(path, "its numbers do not match their checksum")
-    values = {name: header[name] for name in _header_fields(kind)} | {"recipe": recipe}
+    header["recipe"] = recipe
+    values = {name: header[name] for name in _header_fields(kind)}
     if "ledger" in values:
         values["ledger"] = tuple(Entry(**entry) for entry in values["ledger"])
     return kind(statistics, **values)
