@@ -203,7 +203,8 @@ class Scenario:
                 "for each task, or leave test out."
             )
         personal = any(isinstance(task, list) for task in tests)
-        for name, nest in {"train": holdings, "test": tests if personal else []}.items():
+        nests: dict[str, list[Any]] = {"train": holdings, "test": tests if personal else []}
+        for name, nest in nests.items():
             for t, task in enumerate(nest):
                 if not isinstance(task, list) or len(task) != len(holdings[0]):
                     raise FclkitError(
