@@ -131,7 +131,8 @@ def _architecture_beside(checkpoint: Path) -> str:
     return name
 
 
-def _from_hub(name: str) -> "nn.Module":
+def _from_hub(name: str, offline: str = "") -> "nn.Module":
+    """A pretrained timm model. `offline` is the mend to offer, if `backbone=` is not one."""
     from huggingface_hub import try_to_load_from_cache
 
     timm = import_timm()
@@ -146,11 +147,14 @@ def _from_hub(name: str) -> "nn.Module":
         )
     except Exception as error:  # the hub's client, its HTTP library and safetensors share no base
         cause = f"{type(error).__name__}: {str(error).partition('. ')[0]}"
+        offline = offline or (
+            f"fetch model.safetensors of {repository or name} from the Hugging Face hub another "
+            "way and give it as backbone=NAME:PATH"
+        )
         mend = (
             f"Delete {os.path.realpath(kept)}, and it will be fetched again."
             if isinstance(kept, str)
-            else f"Check the network, or fetch model.safetensors of {repository or name} from "
-            "the Hugging Face hub another way and give it as backbone=NAME:PATH."
+            else f"Check the network, or {offline}."
         )
         raise FclkitError(f"Could not get the weights of {name} ({cause}). {mend}") from error
 

@@ -38,12 +38,14 @@ class Encoder:
         # The head's inputs are positive, so only the true class's row can be negative.
         label = int(gradient[6].sum(1).argmin())
         target = torch.cat([part.flatten() for part in gradient])
+        # L-BFGS's tolerances are absolute, and a label that the encoder favours has a tiny target.
+        scale = target.norm().clamp_min(1e-12)
         image = torch.randn(3, SIDE, SIDE, generator=generator).to(target.device).requires_grad_()
         search = torch.optim.LBFGS([image], line_search_fn="strong_wolfe")
 
         def mismatch() -> Tensor:
             own = torch.cat([part.flatten() for part in self.gradient(image, label)])
-            distance = (own - target).square().sum()
+            distance = ((own - target) / scale).square().sum()
             (image.grad,) = torch.autograd.grad(distance, image)
             return distance.detach()
 

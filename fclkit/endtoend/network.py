@@ -23,7 +23,8 @@ def resnet18(pretrained: bool, image_size: int, generator: torch.Generator) -> n
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=generator)))
         if pretrained:
-            return backbones._from_hub(backbones.RESNET18)
+            offline = "copy a Hugging Face cache that has them, or use model=resnet18-scratch"
+            return backbones._from_hub(backbones.RESNET18, offline)
         body = backbones.import_timm().create_model("resnet18", num_classes=0)
         if image_size <= 64:
             body.conv1, body.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()

@@ -29,6 +29,17 @@ def test_inversion_recovers_the_label_and_an_image_whose_gradient_matches():
     assert torch.corrcoef(torch.stack([found[-1].flatten(), image.flatten()]))[0, 1] > 0.4
 
 
+def test_inversion_works_for_a_label_that_the_encoder_is_already_sure_of():
+    generator = torch.Generator().manual_seed(1)
+    encoder = Encoder(2, generator, torch.device("cpu"))
+    image = normalised(resized(torch.rand(1, 3, 4, 4, generator=generator), 32))[0]
+    sent = encoder.gradient(image, 1)
+    assert flat(sent).norm() < 1e-3
+    found, label = encoder.invert(sent, 3, generator)
+    assert label == 1
+    assert (flat(encoder.gradient(found[-1], 1)) - flat(sent)).norm() < 0.4 * flat(sent).norm()
+
+
 def test_a_prototype_is_the_most_typical_image_and_perturbing_it_lowers_the_loss(
     started, client, play
 ):

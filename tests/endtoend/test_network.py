@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, pad
 
+from fclkit import FclkitError
 from fclkit.endtoend.augmentation import Augmentation
 from fclkit.endtoend.network import ImageNetwork, normalised, resnet18
 
@@ -84,6 +85,16 @@ def test_augmentation_shifts_and_flips_each_image_on_its_own():
     assert (shades.min(), shades.max()) == pytest.approx((0.3, 0.5), abs=0.01)
     holes = (Augmentation(cutout=True)(grey, generator)[:, 0] == 0.5).sum((1, 2))
     assert (holes.max(), holes.min() > 0) == (16, True)
+
+
+def test_without_the_hub_the_mend_is_one_that_works_for_a_model(monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("timm.create_model", offline)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    with pytest.raises(FclkitError, match=r"no route.*model=resnet18-scratch\.$"):
+        resnet18(True, 64, torch.Generator())
 
 
 def test_the_real_network_from_scratch_is_seeded_and_has_the_cifar_stem():
