@@ -31,6 +31,6 @@ def roots(x: Tensor) -> Tensor:
 def unit_roots(x: Tensor) -> Tensor:
     """The roots, with each row at length 1."""
     sizes = x.double().abs()
-    # Unlike `sum`, `cumsum` adds in one order whatever the number of rows and threads.
+    # Unlike `sum`, `cumsum` on a CPU adds in one order whatever the number of rows and threads.
     totals = sizes.cumsum(dim=1)[:, -1:].clamp(min=torch.finfo(torch.float64).tiny)
     return sizes.div_(totals).sqrt_().copysign_(x)

@@ -21,7 +21,7 @@ class ClassStatistics(Statistics):
     def join(cls, base: Statistics, squares: Squares, width: int) -> "ClassStatistics":
         """A class that has no entry in `squares` has no rows."""
         nothing = base.gram.new_zeros(packed_size(width))
-        own = tuple(squares.get(label, nothing) for label in base.labels.tolist())
+        own = tuple(squares.get(label, nothing).to(nothing) for label in base.labels.tolist())
         return cls(base.gram, base.sums, base.counts, base.labels, own)
 
     def __add__(self, other: Statistics) -> "ClassStatistics":

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fclkit.analytic.classwise import ClassStatistics, pack, unpack
-from fclkit.analytic.heads import Linear
+from fclkit.analytic.heads import EPSILON, Linear
 from fclkit.analytic.statistics import Statistics
 
 # Chosen on held-out training rows of CIFAR-100: see docs/beyond.md.
@@ -24,8 +24,10 @@ def raised_by(statistics: Statistics) -> Tensor:
     spread = spread.maximum(1e-6 * squares)  # rounding must not pass for a spread
     if not spread.any():
         return torch.ones_like(spread)
-    typical = spread[spread > 0].median()
-    return SHRINKAGE * len(spread) / int(counts.sum()) * spread.maximum(typical)
+    typical, rows = spread[spread > 0].median(), int(counts.sum())
+    # Rounding grows with the rows, and would leave a constant column with a negative variance.
+    rounding = len(spread) * rows * EPSILON * squares
+    return (SHRINKAGE * len(spread) / rows * spread.maximum(typical)).maximum(rounding)
 
 
 def shared(statistics: Statistics) -> Linear:

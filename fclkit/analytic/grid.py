@@ -22,11 +22,12 @@ class Grid:
         fraction, exponent = math.frexp(self.limit)
         return math.ldexp(1 / STEPS, exponent - (fraction == 0.5))
 
-    def rounded(self, x: Tensor) -> Tensor:
+    def rounded(self, x: Tensor, noun: str) -> Tensor:
         largest = x.abs().max().item() if len(x) else 0
-        if self.limit < largest < math.inf:  # NaN and infinity are refused by the sums
+        # Half a step lets in float32's 0.1 at a limit of 0.1. The sums refuse NaN and infinity.
+        if self.limit + self.step / 2 < largest < math.inf:
             raise FclkitError(
-                f"A feature of size {largest:g} is off the grid, which spans ±{self.limit:g}. "
+                f"A {noun} of size {largest:g} is off the grid, which spans ±{self.limit:g}. "
                 "Give every site a larger grid, or rescale the features."
             )
         return (x.double() / self.step).round_().mul_(self.step)

@@ -1,6 +1,7 @@
 """Classifiers that are solved from summed statistics alone."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import torch
@@ -35,13 +36,35 @@ def penalty(statistics: Statistics, gamma: float | str) -> float:
     """γ as a number. For "auto", the best by generalised cross-validation."""
     if not isinstance(gamma, str):
         return gamma
-    largest = statistics.gram.diagonal().max().item()
-    if largest < 1e-280:
+    squares = statistics.gram.diagonal()
+    sizes = squares[squares > 1e-280].log10()
+    if not len(sizes):
         return 1.0  # there is nothing to penalise
+    top = min(math.ceil(sizes.max()) + 1, 308)
+    best, gamma = _search(statistics, top, decades=11)
+    # In a table, one column's units can put all of those far above what the others need.
+    while top - 11 > sizes.min() - 5:
+        top -= 5
+        score, lower = _search(statistics, top, decades=5)
+        if score > best + 1e-3:  # more than rounding can gain
+            try:
+                solve(statistics.gram, lower, statistics.sums.T)
+            except FclkitError:
+                break
+            best, gamma = score, lower
+    return gamma
+
+
+def _search(statistics: Statistics, top: int, decades: int) -> tuple[float, float]:
+    """The best score and its γ, in the lowest `decades` of the eleven below 10 ** top."""
     # The candidates are round numbers, so that rounding in the sums does not move them.
-    top = math.ceil(math.log10(largest)) + 1
-    gammas = [float(f"{10 ** (top - at / 10):.2g}") for at in range(111)]
-    return gammas[int(cross_validation(statistics, statistics.gram.new_tensor(gammas)).argmax())]
+    gammas = [float(f"{10 ** (top - at / 10):.2g}") for at in range(110 - 10 * decades, 111)]
+    # Eigenvalues resolve no more than eleven decades. So larger features are scaled down to the
+    # top, where these γ still leave them as good as unpenalised.
+    scale = (statistics.gram.diagonal() / 10.0**top).clamp(min=1).rsqrt()
+    gram, sums = (statistics.gram * scale).mul_(scale[:, None]), statistics.sums * scale
+    scores = cross_validation(replace(statistics, gram=gram, sums=sums), gram.new_tensor(gammas))
+    return scores.max().item(), gammas[int(scores.argmax())]
 
 
 def cross_validation(statistics: Statistics, gammas: Tensor) -> Tensor:

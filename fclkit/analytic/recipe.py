@@ -124,10 +124,11 @@ class Running:
             return replace(self, tally=tally.plus(x, y, labels))
         recipe.check_size(tally.sums.shape[1], len(labels))
         width = recipe.class_width(tally.sums.shape[1])
+        noun = "feature" if recipe.method == "afcl" else "feature's root"
         by_class = np.argsort(y, kind="stable")  # so that a class is in few of the pieces
         for piece in np.split(by_class, range(ROWS_AT_ONCE, len(y), ROWS_AT_ONCE)):
             rows = recipe.features(x[torch.from_numpy(piece)])
-            rows = Grid(recipe.grid).rounded(rows) if recipe.grid else rows
+            rows = Grid(recipe.grid).rounded(rows, noun) if recipe.grid else rows
             tally = tally.plus(rows, y[piece], labels)
             if width:
                 held, counts = np.unique(y[piece], return_counts=True)

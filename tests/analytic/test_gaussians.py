@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
@@ -7,6 +8,7 @@ from scipy.stats import multivariate_normal
 import fclkit
 from fclkit import AFCL, FclkitError, Scenario, rules
 from fclkit.analytic import gaussians
+from fclkit.analytic.classwise import ClassStatistics
 
 BLOCKS = {"2a": 2, "3a": 3, "3b": 2, "4a": 3, "4b": 2, "3b-2x2": 4}
 both = pytest.mark.parametrize("method", ["afcl-plus", "afcl-plus-light"])
@@ -101,6 +103,19 @@ def test_a_saved_model_goes_on_learning(method, tmp_path):
 )
 def test_one_row_a_class_is_learned_whatever_the_columns(method, X):
     assert AFCL(method=method).fit(X, list("abc")).predict(X).tolist() == list("abc")
+
+
+@both
+def test_a_constant_column_does_no_harm_in_a_million_rows(method):
+    y = np.arange(10**6) % 2
+    X = np.c_[(y + np.random.default_rng(0).random(len(y)) / 9) / 1000, np.full(len(y), 2024)]
+    assert AFCL(method=method).fit(X, y).score(X[:100], y[:100]) == 1
+
+
+def test_the_matrices_of_all_classes_follow_the_sums_to_another_device():
+    before = AFCL(method="afcl-plus", device="cpu").fit(*problem()).sums_
+    moved = before.tally.statistics().to(torch.device("meta"))
+    assert all(own.is_meta for own in ClassStatistics.join(moved, before.squares, 16).squares)
 
 
 @both

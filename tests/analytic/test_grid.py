@@ -1,5 +1,6 @@
 import hashlib
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 import fclkit
 from fclkit import AFCL, FclkitError, Scenario, rules
 from fclkit.analytic import grid
+from fclkit.analytic.arrangement import fingerprint
 from fclkit.threads import restore_threads
 
 methods = pytest.mark.parametrize("method", rules.SUMMED.options)
@@ -86,6 +88,23 @@ def test_a_value_off_the_grid_is_refused_but_can_be_predicted(value, words):
         model.partial_fit([[value, 0]], [2])
     assert model.fingerprint_ == before
     assert model.predict([[100, 0]]) == 0
+
+
+def test_the_limit_itself_is_on_the_grid_in_float32_too():
+    single, double = (AFCL(grid=0.1).fit(np.array([[0.1]], kind), [0]) for kind in ("f4", "f8"))
+    assert single.fingerprint_ == double.fingerprint_
+
+
+def test_a_refusal_says_when_the_grid_bounds_roots():
+    with pytest.raises(FclkitError, match="root of size 10 is off the grid"):
+        AFCL(method="afcl-plus", grid=8).fit([[100]], [0])
+
+
+def test_a_zeros_sign_does_not_show():
+    plain = AFCL(grid=1).fit([[0.0, 1]], [0]).sums_.statistics()
+    signed = replace(plain, sums=plain.sums.where(plain.sums != 0, -0.0))
+    assert signed.sums.signbit().any()
+    assert fingerprint(signed) == fingerprint(plain)
 
 
 def test_sums_are_refused_from_the_first_row_that_could_be_inexact():

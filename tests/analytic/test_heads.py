@@ -46,7 +46,23 @@ def test_auto_follows_the_units(unit):
     assert scaled == pytest.approx(plain * unit**2)
 
 
-@pytest.mark.parametrize("X", [[[0.0, 0]], [[1.0, 2]], np.eye(2), np.ones((2, 2))])
+@pytest.mark.parametrize("unit", [1e6, 1e9, 1e30])
+def test_one_column_in_large_units_does_not_drown_the_others(unit):
+    X, y = problem(40, 20)
+    mixed = X * np.r_[np.ones(19), unit]
+    gammas = 10 ** np.arange(-2, 4, 0.05)
+    milder = Statistics.of(torch.tensor(X * np.r_[np.ones(19), 1e3]), y)  # as good as unpenalised
+    expected = gammas[heads.cross_validation(milder, torch.tensor(gammas)).argmax()]
+    assert AFCL("auto").fit(mixed, y).gamma_ == pytest.approx(expected, rel=0.25)
+
+
+def test_auto_stops_short_of_a_singular_system():
+    X, y = problem(40, 5)
+    twice = np.c_[X, 1e12 * X[:, :1], 1e12 * X[:, :1]]
+    assert np.isfinite(AFCL("auto").fit(twice, y).coef_).all()
+
+
+@pytest.mark.parametrize("X", [[[0.0, 0]], [[1.0, 2]], [[9e153]], np.eye(2), np.ones((2, 2))])
 def test_auto_copes_with_next_to_no_data(X):
     assert np.isfinite(AFCL("auto").fit(X, range(len(X))).coef_).all()
 
