@@ -9,6 +9,7 @@ import torch
 
 from fclkit import devices
 from fclkit.analytic import stored
+from fclkit.analytic.grid import Grid
 from fclkit.analytic.recipe import Recipe
 from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
 from fclkit.analytic.stored import Upload
@@ -73,8 +74,9 @@ def _summed(
     # rows give the same bits however their file was laid out, and the server knows them again.
     by_name = columns and sorted(columns)
     order = matching.positions(columns, by_name) if columns and by_name else None
-    total = None
+    total, used = None, np.False_
     for x, y in _blocks(source):
+        used = used | x.any(axis=0) if recipe.grid else used
         x = x if order is None else x.take(order, axis=1)
         own = recipe.summarise(torch.from_numpy(x).to(device), y)
         total = own if total is None else total + own
@@ -82,7 +84,18 @@ def _summed(
         recipe.require_exact(total)
     assert total  # the reader refuses data without rows
     total = matching.reordered(total.to(torch.device("cpu")), by_name, columns)
+    if recipe.grid and not recipe.blocks:  # blocks have length 1, so none can dwarf the others
+        _warn_of_erased(used & (total.gram.diagonal().numpy() == 0), columns, Grid(recipe.grid))
     return matching.with_plain_labels(total)
+
+
+def _warn_of_erased(erased: np.ndarray, columns: list[str] | None, grid: Grid) -> None:
+    if names := [columns[at] if columns else at for at in np.flatnonzero(erased).tolist()]:
+        note(
+            f"Warning: the grid's step of {grid.step:g} rounds every value to 0 in "
+            f"{matching.counted(len(names), 'column')} ({matching.listed(names)}). Give every "
+            "site a smaller --grid, after bringing the columns to like sizes."
+        )
 
 
 def _blocks(source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -27,6 +27,14 @@ def test_sites_must_share_the_method_and_the_grid(cli, table, monkeypatch):
     cli.refused("server e.up --out model", "e.up.*overflow")
 
 
+def test_a_client_names_the_columns_that_its_grid_erases(cli, table):
+    rows = table([0, 1]).assign(c=1, a=90_000, b=0)
+    assert "step of 4 rounds every value to 0 in 1 column ('c')" in (
+        cli.upload("a", rows, "--grid 100000").stderr
+    )
+    assert "step" not in cli.upload("a", rows.assign(a=9), "--grid 10").stderr
+
+
 @pytest.mark.parametrize(
     ("client", "server", "settings"),
     [
