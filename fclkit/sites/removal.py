@@ -16,6 +16,8 @@ from fclkit.errors import FclkitError
 from fclkit.sites import matching
 
 LOST_BITS = 26  # of float64's 53, at most: what is left keeps about eight digits
+NARROW_BITS = 44  # the same for any combination of features, which keeps about three
+SHRUNK_BITS = 8  # a feature that lost fewer has little more rounding than any sum has
 NOISE_BITS = 48  # a sum of squares this far below its peak is rounding
 NO_PEAK = -1100  # below every float64
 
@@ -40,7 +42,7 @@ def settled(model: Model) -> Model:
     elif peaks is not None:
         largest = left.gram.new_tensor(peaks).exp2()
         left = _zeroed(left, left.gram.diagonal() <= largest * 2**-NOISE_BITS)
-        if (largest * 2**-LOST_BITS > _diagonal_as_solved(model, left)).any():
+        if _swamped(model, left, largest):
             raise _ruined("so much larger than the rest that rounding would swamp it")
     if problem := flaw(left, model.recipe.grid, peaks):
         raise _ruined(f"such that no data could give the rest, since {problem}")
@@ -49,11 +51,22 @@ def settled(model: Model) -> Model:
     return replace(model, statistics=left, peaks=peaks)
 
 
-def _diagonal_as_solved(model: Model, left: Statistics) -> Tensor:
-    """Rounding counts against this. So a feature that only the leaver had is no obstacle."""
+def _swamped(model: Model, left: Statistics, largest: Tensor) -> bool:
+    """Against the matrix as it is solved. So a feature that only the leaver had is no obstacle."""
     squares, gamma = left.gram.diagonal(), model.recipe.penalty(left, model.gamma)
     added = gaussians.raised_by(left) if gamma is None else squares.new_tensor(gamma)
-    return squares + added.minimum(squares.max())
+    if (largest * 2**-LOST_BITS > squares + added.minimum(squares.max())).any():
+        return True
+    shrunk = largest * 2**-SHRUNK_BITS > squares
+    if not shrunk.any():
+        return False
+    # A column far from zero, such as a latitude, holds all that it tells in its last digits.
+    matrix = left.gram.clone()
+    if gamma is None:
+        matrix.addmm_((left.sums / left.counts.clamp(min=1)[:, None]).T, left.sums, alpha=-1)
+    matrix.diagonal().add_(added - largest * shrunk * 2**-NARROW_BITS)
+    matrix.diagonal().masked_fill_(squares == 0, 1)  # no rounding is left in those
+    return bool(torch.linalg.cholesky_ex(matrix).info)
 
 
 def _ruined(why: str) -> FclkitError:

@@ -68,6 +68,22 @@ def test_a_removal_that_would_swamp_the_rest_is_refused(cli, table, method):
     cli.ok("server --remove a.up --out model")
 
 
+@methods
+def test_rounding_counts_against_the_spread_of_columns_far_from_zero(cli, table, method):
+    factor = 3e3 if method == "afcl" else 1e7  # the others take roots
+    for offset in (0, 1e5):
+        near, far = (table([0, 1], seed, each=200) for seed in (0, 1))
+        for rows in (near, far):
+            rows[["a", "b", "c"]] += offset
+        cli.upload("near", near, f"--method {method}")
+        cli.upload("far", scaled(far, factor), f"--method {method}")
+        cli.ok(f"server near.up far.up --out model{offset}")
+        if offset:
+            cli.refused(f"server --remove far.up --out model{offset}", "swamp")
+        else:
+            cli.ok(f"server --remove far.up --out model{offset}")
+
+
 def test_harmless_removals_cannot_add_up_to_a_ruinous_one(cli, table):
     for seed, name in enumerate("abc"):
         cli.upload(name, scaled(table([0, 1], seed), 1000.0**seed))
