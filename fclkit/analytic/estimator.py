@@ -214,7 +214,7 @@ class AFCL(Solver):
         model = cls(saved.gamma, device, method=recipe.method, blocks=blocks, grid=recipe.grid)
         model.sums_ = Running.resume(recipe, total)
         model.classes_, model.n_features_in_ = total.labels, recipe.given_width(len(total.gram))
-        handed_on = ("features", "backbone", "ledger", "peaks")
+        handed_on = ("features", "backbone", "ledger", "peaks", "nameless")
         model.provenance_ = {key: getattr(saved, key) for key in handed_on}
         model._solution = None
         if saved.columns is not None:

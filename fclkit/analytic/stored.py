@@ -25,7 +25,7 @@ from fclkit.files import StrPath, atomic
 FORMAT = 1
 TENSORS = {"gram": "F64", "sums": "F64", "counts": "I64"}
 CLASSWISE = "squares"  # a fourth tensor, of afcl-plus
-OPTIONAL = {"recipe": asdict(Recipe()), "peaks": None}  # header fields
+OPTIONAL = {"recipe": asdict(Recipe()), "peaks": None, "nameless": 0}  # header fields
 MAX_HEADER = 40_000_000  # bytes; escaping can double it, and safetensors opens 100 MB
 
 
@@ -63,6 +63,7 @@ class Model(Contents):
     ledger: tuple[Entry, ...] = ()  # rows that were added in Python have no entry
     # After a removal off the grid: the power of two above each feature's largest sum of squares.
     peaks: list[int] | None = None
+    nameless: int = 0  # if it has `columns`: the rows that came without, and were matched by place
 
 
 Kind = TypeVar("Kind", bound=Contents)
@@ -238,6 +239,7 @@ def _header_flaw(header: dict, kind: type[Contents], classes: int, width: int) -
             ),
             "a power of two for each feature",
         ),
+        "nameless": (lambda rows: type(rows) is int and rows >= 0, "a number of rows"),
         "ledger": (_is_ledger, "a list of distinct uploads"),
     }
     for name in ("labels", *_header_fields(kind)):

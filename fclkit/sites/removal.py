@@ -29,9 +29,17 @@ def subtracted(model: Model, upload: Upload) -> Model:
     its_own = np.isin(matching.label_texts(left.labels), matching.label_texts(own.labels))
     kept = np.flatnonzero((left.counts.numpy() != 0) | ~its_own)
     peaks = None if model.recipe.grid else _peaks(model)
-    return replace(
-        model, statistics=with_classes(left, kept.tolist(), left.labels[kept]), peaks=peaks
-    )
+    left = with_classes(left, kept.tolist(), left.labels[kept])
+    nameless = model.nameless
+    if model.columns and not upload.columns:
+        nameless -= int(own.counts.sum())
+    # A copy with or without column names has the same id, but may be matched in another order.
+    if not 0 <= nameless <= left.counts.sum():
+        raise FclkitError(
+            "An upload has the sums of one in the model, but only one of the two has column "
+            "names. Give the very file that was added."
+        )
+    return replace(model, statistics=left, peaks=peaks, nameless=nameless)
 
 
 def settled(model: Model) -> Model:
@@ -48,6 +56,8 @@ def settled(model: Model) -> Model:
         raise _ruined(f"such that no data could give the rest, since {problem}")
     if sum(entry.rows for entry in model.ledger) == left.counts.sum():  # none came from Python
         left = matching.with_plain_labels(left)
+    if model.nameless == left.counts.sum():  # the names came with the leavers
+        model = replace(model, columns=None, nameless=0)
     return replace(model, statistics=left, peaks=peaks)
 
 

@@ -142,7 +142,11 @@ def _with_upload(model: Model | None, path: Path, upload: Upload) -> Model:
     if model.features is None:  # it comes from Python
         note(f"The model names no backbone, so its features are taken to be made as {path}'s are.")
         model = replace(model, features=upload.features, backbone=upload.backbone)
-    return replace(model, statistics=total, columns=model.columns or upload.columns)
+    columns, nameless = model.columns or upload.columns, model.nameless
+    for part in (model, upload):
+        if columns and not part.columns:
+            nameless += int(part.statistics.counts.sum())
+    return replace(model, statistics=total, columns=columns, nameless=nameless)
 
 
 def _report(done: str, out: Path, model: Model) -> None:

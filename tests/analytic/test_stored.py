@@ -180,6 +180,7 @@ def test_honest_data_is_never_refused(rows, width, classes, kind, offset, decade
         {"recipe": {"method": "other", "blocks": {}, "grid": None}},
         {"recipe": {"method": "afcl", "blocks": {}, "grid": 0}},
         {"peaks": [1]},
+        {"nameless": -1},
     ],
     ids=lambda header: str(header)[:30],
 )
@@ -188,7 +189,7 @@ def test_a_wrong_header_field_is_named(path, header):
         AFCL.load(forge(path, **header))
 
 
-@pytest.mark.parametrize("field", [*HEADER, "crc32", "recipe", "peaks"])
+@pytest.mark.parametrize("field", [*HEADER, "crc32", "recipe", "peaks", "nameless"])
 def test_a_header_field_of_the_wrong_type_is_refused(path, field):
     for value in ([[1], {}], {"a": [1]}, [None, None], -1.5):
         with pytest.raises(FclkitError, match="not a sound"):

@@ -116,3 +116,31 @@ def test_rows_from_python_stay(cli, table):
     cli.ok("server --remove a.up --out model")
     assert AFCL.load("model").fingerprint_ == before.fingerprint_
     assert AFCL.load("model").classes_.tolist() == ["7", "8"]
+
+
+def nameless_upload(cli, name, rows, columns):
+    np.savez(f"{name}.npz", train_x=rows[list(columns)], train_y=rows["label"].tolist())
+    cli.ok(f"client {name}.npz --grid 8 --out {name}.up")
+
+
+@pytest.mark.parametrize("order", ["plain.up a.up b.up", "a.up plain.up b.up"])
+def test_column_names_leave_with_the_last_site_that_gave_them(cli, table, order):
+    nameless_upload(cli, "plain", table([0, 1]), "cab")
+    cli.upload("a", table([1, 2], 1), "--grid 8")
+    cli.upload("b", table([1, 2], 2), "--grid 8")
+    cli.ok("server plain.up --out never")
+    cli.ok(f"server {order} --out model")
+    cli.ok("server --remove a.up --out model")
+    AFCL.load("model").save("model")
+    assert AFCL.load("model").feature_names_in_.tolist() == list("cab")
+    cli.ok("server --remove b.up --out model")
+    assert AFCL.load("model").fingerprint_ == AFCL.load("never").fingerprint_
+
+
+def test_a_copy_without_column_names_is_not_subtracted_in_another_order(cli, table):
+    rows = table([0, 1], 1, each=2)
+    cli.upload("a", table([0, 1], each=100), "--grid 8")
+    cli.upload("b", rows, "--grid 8")
+    nameless_upload(cli, "copy", rows, "abc")
+    cli.ok("server a.up b.up --out model")
+    cli.refused("server --remove copy.up --out model", "column names.*very file")
