@@ -32,6 +32,11 @@ class Slice:
                 f"classes={self.classes} asks for more than the data's {len(names)}. "
                 "Lower it, or leave it out."
             )
+        if self.per_class == 1 and not len(labels.get("test", ())):
+            raise FclkitError(
+                "per_class=1 leaves no row to hold out, and the data has no test part. "
+                "Use per_class=2 or more."
+            )
         masks = {part: np.zeros(len(y), dtype=bool) for part, y in labels.items()}
         for code in np.random.default_rng(self.seed).permutation(len(names))[: self.classes]:
             for part, y in labels.items():

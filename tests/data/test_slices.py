@@ -66,6 +66,14 @@ def test_an_impossible_slice_is_refused(asked):
         fclkit.load("digits", **asked)
 
 
+def test_one_row_a_class_needs_a_test_part(folder, tmp_path):
+    assert len(fclkit.load(folder, "pixels", per_class=1).train_y) == 4
+    np.savez(tmp_path / "d.npz", X=np.eye(6), y=np.arange(6) % 2)
+    for untested in ((folder / "train", "pixels"), (tmp_path / "d.npz",)):
+        with pytest.raises(FclkitError, match="Use per_class=2 or more"):
+            fclkit.load(*untested, per_class=1)
+
+
 def test_only_the_slice_is_extracted_and_its_blocks_follow_it(folder, random_model, extracted):
     from safetensors.torch import save_file
 
