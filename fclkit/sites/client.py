@@ -74,7 +74,8 @@ def _summed(
     # rows give the same bits however their file was laid out, and the server knows them again.
     by_name = columns and sorted(columns)
     order = matching.positions(columns, by_name) if columns and by_name else None
-    total, used = None, np.False_
+    total = None
+    used: np.ndarray | np.bool_ = np.False_
     for x, y in _blocks(source):
         used = used | x.any(axis=0) if recipe.grid else used
         x = x if order is None else x.take(order, axis=1)
