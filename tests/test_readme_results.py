@@ -1,0 +1,91 @@
+"""Each figure under the README's "Results" is that of a committed file."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fclkit import published
+from fclkit.paper import grid, stored
+
+ROOT = Path(__file__).parents[1]
+FIGURE = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
+ROWS = ["afcl-plus", "lda", "afcl", "fedae", *grid.BASELINES, "central"]
+
+
+@pytest.fixture(scope="module")
+def quoted():
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    section = text.partition("## Results\n")[2].partition("\n## ")[0]
+    return FIGURE.findall(section)
+
+
+@pytest.fixture(scope="module")
+def runs():
+    found = stored.evidence()
+
+    def of(experiment, method, dataset="cifar100"):
+        wanted = experiment, dataset, method, "features"
+        return [
+            entry
+            for cell, entry in found.items()
+            if (cell.experiment, cell.dataset, cell.method, cell.part) == wanted
+        ]
+
+    return of
+
+
+def span(values, form=".1f"):
+    """The least and the greatest value, or one if they print alike."""
+    return list(dict.fromkeys(f"{value:{form}}" for value in (min(values), max(values))))
+
+
+def totals(entries, name="accuracy"):
+    return [entry.totals[name] for entry in entries]
+
+
+def table(runs):
+    for method in ROWS:
+        if settings := runs("afcl", method):
+            assert len(settings) == 4
+            yield from span(totals(settings), ".2f")
+            yield from span(np.divide(totals(settings, "bytes_sent"), 1e6), ",.0f")
+        if seeds := runs("fedae", method):
+            assert len(seeds) == 3
+            yield f"{np.mean(totals(seeds)):.1f}"
+            yield f"{np.std(totals(seeds), ddof=1):.1f}"
+
+
+def invariance(runs):
+    for method in ("afcl", "afcl-recursive"):
+        worst = max(entry.result["weight_error"] for entry in runs("afcl", method))
+        yield f"1e{np.ceil(np.log10(worst)):.0f}"
+    yield from span([entry.curves["average_accuracy"][-1] for entry in runs("afcl", "afcl")], ".2f")
+
+
+def fedae(runs):
+    def curve(name):
+        return np.mean([entry.curves[name] for entry in runs("fedae", "fedae")], axis=0)
+
+    local, first = curve("task_aware.local_current"), curve("all_seen.local_first")
+    cited = {name: np.mean(rows["fedae"]) for name, rows in published.FEDAE_TABLES.items()}
+    assert np.ptp(curve("task_aware.local_first")) < 0.05
+    yield f"{local.mean():.1f}"
+    yield f"{first[0] - first[-1]:.1f}"
+    yield f"{(local - curve('task_aware.global_current')).mean():.1f}"
+    yield f"{cited['global_current'] - cited['local_current']:.1f}"
+    for method in ("fedae", "lda"):
+        (accuracy,) = totals(runs("fedae", method, "mnist"))
+        yield f"{accuracy:.1f}"
+
+
+def speed():
+    page = (ROOT / "docs/speed.md").read_text(encoding="utf-8")
+    for row in ("AFL's code, fed as", "training, ms a step"):
+        (ratio,) = re.findall(rf"^\| {row}.* ([\d.]+) × \|$", page, flags=re.MULTILINE)
+        yield ratio
+
+
+def test_they_are_the_committed_ones_and_there_are_no_others(quoted, runs):
+    assert quoted == [*table(runs), *invariance(runs), *fedae(runs), *speed()]
