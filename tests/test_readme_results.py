@@ -65,14 +65,16 @@ def invariance(runs):
 
 
 def fedae(runs):
-    def curve(name):
-        return np.mean([entry.curves[name] for entry in runs("fedae", "fedae")], axis=0)
+    def curve(name, method="fedae"):
+        return np.mean([entry.curves[name] for entry in runs("fedae", method)], axis=0)
 
-    local, first = curve("task_aware.local_current"), curve("all_seen.local_first")
+    local = curve("task_aware.local_current")
     cited = {name: np.mean(rows["fedae"]) for name, rows in published.FEDAE_TABLES.items()}
     assert np.ptp(curve("task_aware.local_first")) < 0.05
     yield f"{local.mean():.1f}"
-    yield f"{first[0] - first[-1]:.1f}"
+    for method in ("fedae", "central", "fedavg"):
+        first = curve("all_seen.local_first", method)
+        yield f"{first[0] - first[-1]:.1f}"
     yield f"{(local - curve('task_aware.global_current')).mean():.1f}"
     yield f"{cited['global_current'] - cited['local_current']:.1f}"
     for method in ("fedae", "lda"):

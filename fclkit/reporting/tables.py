@@ -22,6 +22,7 @@ from fclkit.reporting.collect import Entry
 
 CITED = "cited"  # in place of a budget
 SPACES = {"task_aware": "among the task's classes", "all_seen": "among all classes seen"}
+FEWER_CLASSES = "A local model that knows only its client's classes has fewer ways to be wrong."
 FEDAE_TITLES = {
     "local_current": "local model on the current task",
     "global_current": "global model on the current task",
@@ -98,7 +99,8 @@ def _fedae(comparison: Comparison) -> list[Table]:
             title = f"Table {number}: {FEDAE_TITLES[metric]}, {among} (%)"
             rows = _by_task(comparison, f"{space}.{metric}")
             rows, cited = _with_paper(comparison, rows, metric)
-            found.append(Table(f"table{number}_{space}", title, rows, cited))
+            caveat = [FEWER_CLASSES] * (space == "all_seen" and metric.startswith("local"))
+            found.append(Table(f"table{number}_{space}", title, rows, [*cited, *caveat]))
     ratios = {
         f"{name.upper()}, {space.replace('_', ' ')}": f"{space}.{name}"
         for space in SPACES
