@@ -18,7 +18,7 @@ ROWS = ["afcl-plus", "lda", "afcl", "fedae", *grid.BASELINES, "central"]
 def quoted():
     text = (ROOT / "README.md").read_text(encoding="utf-8")
     section = text.partition("## Results\n")[2].partition("\n## ")[0]
-    return FIGURE.findall(section)
+    return FIGURE.findall(re.sub(r"\d+_\w+", "", section))  # without the names of notebooks
 
 
 @pytest.fixture(scope="module")
