@@ -63,7 +63,7 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
         x, labels = trial._features(X, reset=not hasattr(self, "classes_")), _labels(y)
         if len(x) != len(labels):
             raise FclkitError(f"X has {len(x)} rows and y has {len(labels)}. Give one label a row.")
-        announced = _labels([] if classes is None else classes)
+        announced = labels[:0] if classes is None else _labels(classes)
         trial.classes_ = join_labels(getattr(self, "classes_", labels[:0]), labels, announced)
         rules.check_size(x.shape[1], len(trial.classes_))
         trial._learn(x, labels)

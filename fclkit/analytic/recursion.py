@@ -48,7 +48,7 @@ def train_client(F: Tensor, y: np.ndarray, known: Sequence[Any], gamma: float) -
     """Eq. 15, once for the known classes and once for the new ones, in the precision of F."""
     new = register(known, y)
     gram = F.T @ F
-    require_finite(gram)
+    require_finite(gram.diagonal())
     R = regularised(gram, gamma)
     R_inverse = inv(R)
     W_known = R_inverse @ (F.T @ one_hot(y, known, F))

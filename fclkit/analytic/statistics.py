@@ -1,6 +1,8 @@
 """The sums that stand in for a client's rows. They add, so their order does not matter."""
 
+import threading
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ STRIP = 64  # rows of FᵀF a product; narrower strips save more work, but run l
 # Columns of ones after each row. They count the rows, and keep a width such as 512 from putting
 # every row into the same sets of the processor's cache.
 MARGIN = 8
+LANE_BYTES = 8 << 20  # of all lanes together; past that, the threads share each product
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,7 @@ class Statistics:
             sums[places] += part.sums
             counts[places] += part.counts
         gram = self.gram + other.gram
-        require_finite(gram)
+        require_finite(gram.diagonal())
         return Statistics(gram, sums, counts, labels)
 
     def to(self, device: torch.device) -> "Statistics":
@@ -46,9 +49,13 @@ class Statistics:
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Statistics while rows still arrive. FᵀF is symmetric, so only its upper half is formed."""
+    """Statistics while rows still arrive. FᵀF is symmetric, so only its upper half is formed.
 
-    strips: list[Tensor]  # FᵀF by rows, each strip from the diagonal to the right
+    Threads that share so thin a product wait for each other. So each sums its own part of the
+    rows, in a lane of its own, and the lanes are added at the end.
+    """
+
+    strips: list[Tensor]  # (lanes, STRIP, ...): rows of FᵀF, from the diagonal to the right
     totals: Tensor  # (classes, width + MARGIN): class sums, and then the count over and over
     labels: np.ndarray
 
@@ -60,7 +67,10 @@ class Tally:
 
     @classmethod
     def resume(cls, whole: Statistics) -> "Tally":
-        strips = [whole.gram[at : at + STRIP, at:] for at in range(0, len(whole.gram), STRIP)]
+        gram, lanes = whole.gram[None], torch.get_num_threads()
+        if gram.is_cpu and lanes > 1 and lanes * gram.nbytes / 2 <= LANE_BYTES:
+            gram = torch.cat([gram, gram.new_zeros(lanes - 1, *whole.gram.shape)])
+        strips = [gram[:, at : at + STRIP, at:] for at in range(0, len(whole.gram), STRIP)]
         margin = whole.counts.double()[:, None].expand(-1, MARGIN)
         return cls(strips, torch.cat([whole.sums, margin], dim=1), whole.labels)
 
@@ -76,26 +86,51 @@ class Tally:
             totals = totals.new_zeros(len(labels), totals.shape[1]).index_copy_(0, places, totals)
         codes = np.searchsorted(labels, y)
         strips = [strip.to(x.device) for strip in self.strips]
-        width = x.shape[1]
         for at in range(0, len(x), ROWS_AT_ONCE):
             own = torch.from_numpy(codes[at : at + ROWS_AT_ONCE]).to(x.device)
-            rows = totals.new_empty(len(own), width + MARGIN)
-            rows[:, :width], rows[:, width:] = x[at : at + ROWS_AT_ONCE], 1
-            add_by_class(totals, own, rows)
-            for index, strip in enumerate(strips):
-                right = rows[:, index * STRIP : width]
-                strips[index] = torch.addmm(strip, right[:, :STRIP].T, right)
-        require_finite(*strips)
+            strips = _add_rows(x[at : at + ROWS_AT_ONCE], own, totals, strips)
+        if x.dtype == torch.float32:
+            # Its squares cannot overflow. So one row of FᵀF will do, which every feature enters.
+            require_finite(strips[0][:, 0])
+        else:
+            require_finite(torch.cat([strip.diagonal(0, 1, 2) for strip in strips], 1).sum(0))
         return Tally(strips, totals, labels)
 
     def statistics(self) -> Statistics:
         width = self.sums.shape[1]
         gram = self.totals.new_empty(width, width)
-        for at, strip in zip(range(0, width, STRIP), self.strips, strict=True):
+        for at, lanes in zip(range(0, width, STRIP), self.strips, strict=True):
+            strip = lanes.sum(0)
             gram[at + STRIP :, at : at + STRIP] = strip[:, STRIP:].T
             gram[at : at + STRIP, at:] = strip
         sums, counts = self.sums.contiguous(), self.totals[:, -1].long()
         return Statistics(gram, sums, counts, self.labels)
+
+
+def _add_rows(x: Tensor, codes: Tensor, totals: Tensor, strips: list[Tensor]) -> list[Tensor]:
+    """Adds to `totals` in place, and gives new strips."""
+    (count, width), lanes = x.shape, strips[0].shape[0]
+    padded = count + -count % lanes
+    if lanes > 1 and x.is_cpu:
+        rows = _kept_rows(ROWS_AT_ONCE + lanes, width, threading.get_ident())[:padded]
+    else:
+        rows = totals.new_empty(padded, width + MARGIN)
+        rows[:, width:] = 1
+    by_lane = rows.view(lanes, -1, width + MARGIN)
+    rights = [by_lane[..., at:width] for at in range(0, width, STRIP)]
+    lefts = rights[0].mT.split(STRIP, dim=1)
+    rows[count:, :width] = 0
+    rows[:count, :width] = x.detach()
+    strips = list(map(torch.baddbmm, strips, lefts, rights))
+    add_by_class(totals, codes, rows[:count])
+    return strips
+
+
+@lru_cache(maxsize=1)
+@torch.inference_mode(False)  # or it could not be written to outside that mode
+def _kept_rows(count: int, width: int, _thread: int) -> Tensor:
+    """Fresh memory for every client would cost a tenth of the time. No two threads share it."""
+    return torch.ones(count, width + MARGIN, dtype=torch.float64, device="cpu")
 
 
 def add_by_class(sums: Tensor, codes: Tensor, rows: Tensor) -> None:
@@ -105,9 +140,9 @@ def add_by_class(sums: Tensor, codes: Tensor, rows: Tensor) -> None:
         sums.index_add_(0, codes, rows)
 
 
-def require_finite(*grams: Tensor) -> None:
-    # Any NaN or infinity among the rows shows on the diagonal, and so does an overflow.
-    if not torch.cat([gram.diagonal() for gram in grams]).isfinite().all():
+def require_finite(sums: Tensor) -> None:
+    """Any NaN or infinity among the rows shows on FᵀF's diagonal, and so does an overflow."""
+    if not np.isfinite(sums.cpu().numpy()).all():
         raise FclkitError(
             "The features hold NaN or infinity, or are so large that their squares overflow. "
             "Mend or rescale them, and try again."

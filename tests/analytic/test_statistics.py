@@ -1,0 +1,85 @@
+"""The running sums against NumPy's, however many threads share the rows."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fclkit import AFCL, FclkitError
+from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
+from fclkit.threads import restore_threads
+
+
+@pytest.fixture(scope="module", params=[1, 2, 3], autouse=True)
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    restore_threads(before)
+
+
+def whole_numbers(count, width, seed=0):
+    """Their sums are exact in any order."""
+    generator = np.random.default_rng(seed)
+    return generator.integers(-9, 10, (count, width)), generator.integers(3, size=count)
+
+
+def assert_sums(model, x, y):
+    found = model.sums_.statistics()
+    np.testing.assert_array_equal(found.gram, x.T @ x)
+    np.testing.assert_array_equal(found.sums, (y == found.labels[:, None]) @ x)
+    np.testing.assert_array_equal(found.counts, np.unique(y, return_counts=True)[1])
+
+
+@given(
+    sizes=st.lists(st.sampled_from([0, 1, 2, 7, 50, ROWS_AT_ONCE + 1]), min_size=1, max_size=3),
+    width=st.sampled_from([1, 5, 64, 70]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_clients_of_any_size_give_the_pooled_sums(sizes, width, dtype):
+    x, y = whole_numbers(sum(sizes) + 1, width)
+    model = AFCL(device="cpu")
+    for rows in np.split(np.arange(len(x)), np.cumsum(sizes)):
+        model.partial_fit(x[rows].astype(dtype), y[rows])
+    assert_sums(model, x, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("place", [(0, 0), (5, 69), (3, 1)])
+def test_a_bad_value_among_zeros_is_refused_and_leaves_no_trace(dtype, bad, place):
+    x, y = whole_numbers(10, 70)
+    model = AFCL(device="cpu").partial_fit(x[:5].astype(dtype), y[:5])
+    spoilt = np.zeros((6, 70), dtype)
+    spoilt[place] = bad
+    with pytest.raises(FclkitError, match="NaN or infinity"):
+        model.partial_fit(spoilt, y[:6])
+    assert_sums(model.partial_fit(x[5:].astype(dtype), y[5:]), x, y)
+
+
+def test_squares_that_overflow_only_together_are_refused():
+    with pytest.raises(FclkitError, match="overflow"):
+        Statistics.of(torch.full((2, 1), 1e154, dtype=torch.float64), np.zeros(2, int))
+
+
+def test_models_learn_side_by_side():
+    def learn(seed):
+        x, y = whole_numbers(2000, 70, seed)
+        model = AFCL(device="cpu")
+        for rows in np.split(np.arange(len(x)), 20):
+            model.partial_fit(x[rows].astype(np.float32), y[rows])
+        return model, x, y
+
+    with ThreadPoolExecutor(2) as pool:
+        for learned in pool.map(learn, range(4)):
+            assert_sums(*learned)
+
+
+def test_learning_goes_on_outside_inference_mode():
+    x, y = whole_numbers(10, 13)
+    with torch.inference_mode():
+        model = AFCL(device="cpu").partial_fit(x[:5], y[:5])
+    assert_sums(model.partial_fit(x[5:], y[5:]), x, y)
