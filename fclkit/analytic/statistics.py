@@ -1,8 +1,8 @@
 """The sums that stand in for a client's rows. They add, so their order does not matter."""
 
-import threading
-from dataclasses import dataclass
-from functools import lru_cache
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ STRIP = 64  # rows of FᵀF a product; narrower strips save more work, but run l
 # every row into the same sets of the processor's cache.
 MARGIN = 8
 LANE_BYTES = 8 << 20  # of all lanes together; past that, the threads share each product
+SCRATCH_BYTES = 32 << 20  # the most that a model keeps for its next client's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,26 @@ class Statistics:
         return Statistics(gram, sums, counts, self.labels)
 
 
+class Scratch(list[Tensor]):
+    """Memory for float64 rows, which a tally hands on: fresh memory costs a tenth of the time.
+
+    It is taken out while in use, so no two threads share it. A pickle or a copy starts empty.
+    """
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Scratch, ()
+
+    def take(self, count: int, like: Tensor) -> Tensor:
+        """At least `count` rows, whose margin is filled."""
+        with suppress(IndexError):
+            if len(rows := self.pop()) >= count and rows.device == like.device:
+                return rows
+        with torch.inference_mode(False):  # or it could not be written to outside that mode
+            rows = torch.empty(count, like.shape[1], dtype=like.dtype, device=like.device)
+        rows[:, -MARGIN:] = 1
+        return rows
+
+
 @dataclass(frozen=True, eq=False)
 class Tally:
     """Statistics while rows still arrive. FᵀF is symmetric, so only its upper half is formed.
@@ -58,6 +79,7 @@ class Tally:
     strips: list[Tensor]  # (lanes, STRIP, ...): rows of FᵀF, from the diagonal to the right
     totals: Tensor  # (classes, width + MARGIN): class sums, and then the count over and over
     labels: np.ndarray
+    scratch: Scratch = field(default_factory=Scratch)
 
     @classmethod
     def empty(cls, width: int, device: torch.device) -> "Tally":
@@ -67,10 +89,10 @@ class Tally:
 
     @classmethod
     def resume(cls, whole: Statistics) -> "Tally":
-        gram, lanes = whole.gram[None], torch.get_num_threads()
-        if gram.is_cpu and lanes > 1 and lanes * gram.nbytes / 2 <= LANE_BYTES:
-            gram = torch.cat([gram, gram.new_zeros(lanes - 1, *whole.gram.shape)])
-        strips = [gram[:, at : at + STRIP, at:] for at in range(0, len(whole.gram), STRIP)]
+        gram, threads = whole.gram, torch.get_num_threads()
+        lanes = threads if gram.is_cpu and threads * gram.nbytes / 2 <= LANE_BYTES else 1
+        parts = (gram[at : at + STRIP, at:] for at in range(0, len(gram), STRIP))
+        strips = [torch.stack([part, *[torch.zeros_like(part)] * (lanes - 1)]) for part in parts]
         margin = whole.counts.double()[:, None].expand(-1, MARGIN)
         return cls(strips, torch.cat([whole.sums, margin], dim=1), whole.labels)
 
@@ -88,49 +110,41 @@ class Tally:
         strips = [strip.to(x.device) for strip in self.strips]
         for at in range(0, len(x), ROWS_AT_ONCE):
             own = torch.from_numpy(codes[at : at + ROWS_AT_ONCE]).to(x.device)
-            strips = _add_rows(x[at : at + ROWS_AT_ONCE], own, totals, strips)
+            strips = self._add_rows(x[at : at + ROWS_AT_ONCE], own, totals, strips)
         if x.dtype == torch.float32:
             # Its squares cannot overflow. So one row of FᵀF will do, which every feature enters.
             require_finite(strips[0][:, 0])
         else:
             require_finite(torch.cat([strip.diagonal(0, 1, 2) for strip in strips], 1).sum(0))
-        return Tally(strips, totals, labels)
+        return Tally(strips, totals, labels, self.scratch)
+
+    def _add_rows(
+        self, x: Tensor, codes: Tensor, totals: Tensor, strips: list[Tensor]
+    ) -> list[Tensor]:
+        """Adds to `totals` in place, and gives new strips."""
+        (count, width), lanes = x.shape, strips[0].shape[0]
+        padded = count + -count % lanes
+        rows = self.scratch.take(padded, like=totals)
+        by_lane = rows[:padded].view(lanes, -1, width + MARGIN)
+        rights = [by_lane[..., at:width] for at in range(0, width, STRIP)]
+        lefts = rights[0].mT.split(STRIP, dim=1)
+        rows[count:padded, :width] = 0
+        rows[:count, :width] = x.detach()
+        strips = list(map(torch.baddbmm, strips, lefts, rights))
+        add_by_class(totals, codes, rows[:count])
+        if rows.nbytes <= SCRATCH_BYTES:
+            self.scratch.append(rows)
+        return strips
 
     def statistics(self) -> Statistics:
         width = self.sums.shape[1]
         gram = self.totals.new_empty(width, width)
         for at, lanes in zip(range(0, width, STRIP), self.strips, strict=True):
-            strip = lanes.sum(0)
+            strip = reduce(torch.add, lanes)  # in one order, so that FᵀF stays symmetric
             gram[at + STRIP :, at : at + STRIP] = strip[:, STRIP:].T
             gram[at : at + STRIP, at:] = strip
         sums, counts = self.sums.contiguous(), self.totals[:, -1].long()
         return Statistics(gram, sums, counts, self.labels)
-
-
-def _add_rows(x: Tensor, codes: Tensor, totals: Tensor, strips: list[Tensor]) -> list[Tensor]:
-    """Adds to `totals` in place, and gives new strips."""
-    (count, width), lanes = x.shape, strips[0].shape[0]
-    padded = count + -count % lanes
-    if lanes > 1 and x.is_cpu:
-        rows = _kept_rows(ROWS_AT_ONCE + lanes, width, threading.get_ident())[:padded]
-    else:
-        rows = totals.new_empty(padded, width + MARGIN)
-        rows[:, width:] = 1
-    by_lane = rows.view(lanes, -1, width + MARGIN)
-    rights = [by_lane[..., at:width] for at in range(0, width, STRIP)]
-    lefts = rights[0].mT.split(STRIP, dim=1)
-    rows[count:, :width] = 0
-    rows[:count, :width] = x.detach()
-    strips = list(map(torch.baddbmm, strips, lefts, rights))
-    add_by_class(totals, codes, rows[:count])
-    return strips
-
-
-@lru_cache(maxsize=1)
-@torch.inference_mode(False)  # or it could not be written to outside that mode
-def _kept_rows(count: int, width: int, _thread: int) -> Tensor:
-    """Fresh memory for every client would cost a tenth of the time. No two threads share it."""
-    return torch.ones(count, width + MARGIN, dtype=torch.float64, device="cpu")
 
 
 def add_by_class(sums: Tensor, codes: Tensor, rows: Tensor) -> None:

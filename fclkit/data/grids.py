@@ -18,6 +18,7 @@ from charset_normalizer import from_bytes
 from fclkit.data.batches import batch_rows, listing
 from fclkit.data.names import tidy
 from fclkit.errors import FclkitError
+from fclkit.wording import counted
 
 DELIMITERS = "\t;|,"  # by preference: commas last, as they may be decimal ones
 HEAD = 100  # the header is among this many first rows
@@ -194,7 +195,7 @@ def _below_header(
             f"{path} is not text, or is UTF-16 without a byte-order mark. Save it as CSV in UTF-8."
         )
     if above := sum(number < start for number, _ in head):
-        notes += (f"The header is row {start}; the {above} filled row(s) above were passed over.",)
+        notes += (f"The header is row {start}. Passed over above it: {counted(above, 'row')}.",)
     while not header[-1]:
         header.pop()
     width = len(header)

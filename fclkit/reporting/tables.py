@@ -226,7 +226,11 @@ def _methods(comparison: Comparison) -> Table:
         rows.append(row)
     rows = list({tuple(row.values()): row for row in rows}.values())
     title = "What each method sends and keeps, and where its settings come from"
-    return Table("methods", title, rows, prose=True)
+    remark = (
+        "A setting is also the paper's if only its authors' code gives it. AFCL's γ is inferred "
+        "from the code of AFL, the same group's earlier method."
+    )
+    return Table("methods", title, rows, [remark], prose=True)
 
 
 def _settings(entry: Entry, source: str) -> str:

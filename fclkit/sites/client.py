@@ -17,6 +17,7 @@ from fclkit.data.source import Source, open_source
 from fclkit.errors import FclkitError
 from fclkit.progress import note
 from fclkit.sites import matching
+from fclkit.wording import counted
 
 FEW_ROWS = 5  # a class with fewer is as good as shown by its sum
 
@@ -54,14 +55,14 @@ def write_upload(
     note(f"Wrote {out}: {matching.described(statistics)}.")
     if exposed := statistics.labels[statistics.counts.numpy() < FEW_ROWS].tolist():
         note(
-            f"Warning: fewer than {FEW_ROWS} rows in {matching.counted(len(exposed), 'class')} "
+            f"Warning: fewer than {FEW_ROWS} rows in {counted(len(exposed), 'class')} "
             f"({matching.listed(exposed)}). The upload exposes so few samples, and a lone one's "
             "features exactly. If they are private, leave those rows out until there are more."
         )
     width = recipe.class_width(len(statistics.gram))
     if spanned := statistics.labels[statistics.counts.numpy() < width].tolist():
         note(
-            f"Warning: fewer than {width:,} rows in {matching.counted(len(spanned), 'class')}. "
+            f"Warning: fewer than {width:,} rows in {counted(len(spanned), 'class')}. "
             "The matrix of such a class shows whether a given sample is in it. "
             "afcl-plus-light sends no matrix by class."
         )
@@ -94,7 +95,7 @@ def _warn_of_erased(erased: np.ndarray, columns: list[str] | None, grid: Grid) -
     if names := [columns[at] if columns else at for at in np.flatnonzero(erased).tolist()]:
         note(
             f"Warning: the grid's step of {grid.step:g} rounds every value to 0 in "
-            f"{matching.counted(len(names), 'column')} ({matching.listed(names)}). Give every "
+            f"{counted(len(names), 'column')} ({matching.listed(names)}). Give every "
             "site a smaller --grid, after bringing the columns to like sizes."
         )
 

@@ -13,6 +13,7 @@ from fclkit.data.names import tidy
 from fclkit.errors import FclkitError
 from fclkit.progress import note
 from fclkit.rules import MAX_LABEL
+from fclkit.wording import counted
 
 
 def label_texts(labels: np.ndarray) -> np.ndarray:
@@ -111,10 +112,6 @@ def require_same_columns(
 
 def listed(values: Sequence[object]) -> str:
     return listing([repr(value) for value in values], most=8)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
 def described(statistics: Statistics) -> str:

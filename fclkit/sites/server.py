@@ -14,6 +14,7 @@ from fclkit.errors import FclkitError
 from fclkit.files import locked
 from fclkit.progress import note
 from fclkit.sites import matching, removal
+from fclkit.wording import counted
 
 
 class Ledger:
@@ -33,8 +34,8 @@ class Ledger:
         if namesake and not twin:
             batch = "without a batch name" if upload.batch is None else f"batch {upload.batch!r}"
             raise FclkitError(
-                f"{path} ({matching.counted(rows, 'row')}) is from site {upload.site!r}, {batch}, "
-                f"and so is another upload ({matching.counted(namesake.rows, 'row')}). Rows in "
+                f"{path} ({counted(rows, 'row')}) is from site {upload.site!r}, {batch}, "
+                f"and so is another upload ({counted(namesake.rows, 'row')}). Rows in "
                 "both would count twice. Send only the new rows, with a new --batch."
             )
         if not twin or (twin.site is None and not namesake):  # a copy may bring the name
@@ -71,7 +72,7 @@ def update_model(
         model = replace(model, gamma=model.gamma if gamma is None else gamma)
         if not before or (model.ledger, model.gamma) != (ledger, before.gamma):
             stored.write(out, model)
-    _report(f"{'Removed' if remove else 'Added'} {matching.counted(changes, 'upload')}", out, model)
+    _report(f"{'Removed' if remove else 'Added'} {counted(changes, 'upload')}", out, model)
 
 
 def _refuse_to_replace(out: Path) -> None:
@@ -154,7 +155,7 @@ def _report(done: str, out: Path, model: Model) -> None:
     gamma = recipe.penalty(total, model.gamma)
     head = recipe.method if gamma is None else f"gamma {gamma:g}"
     head += " (auto)" if gamma and model.gamma == "auto" else ""
-    uploads = matching.counted(len(model.ledger), "upload")
+    uploads = counted(len(model.ledger), "upload")
     note(f"{done}. {out} now holds {uploads}: {matching.described(total)}, {head}.")
     if recipe.grid:  # without one, its digits depend on the order of the uploads
         note(f"Fingerprint: {fingerprint(total, model.columns)}")

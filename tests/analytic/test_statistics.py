@@ -1,5 +1,7 @@
 """The running sums against NumPy's, however many threads share the rows."""
 
+import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +15,7 @@ from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
 from fclkit.threads import restore_threads
 
 
-@pytest.fixture(scope="module", params=[1, 2, 3], autouse=True)
+@pytest.fixture(scope="module", params=[1, 2, 5], autouse=True)
 def threads(request):
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
@@ -65,13 +67,33 @@ def test_squares_that_overflow_only_together_are_refused():
         Statistics.of(torch.full((2, 1), 1e154, dtype=torch.float64), np.zeros(2, int))
 
 
-def test_models_learn_side_by_side():
+def test_the_matrix_is_symmetric_to_the_bit():
+    x = torch.from_numpy(np.random.default_rng(0).normal(size=(301, 13)))
+    gram = Statistics.of(x, np.zeros(len(x), int)).gram
+    assert torch.equal(gram, gram.T)
+
+
+def test_a_pickle_holds_the_sums_once_and_no_rows(tmp_path):
+    x = np.random.default_rng(0).normal(size=(1000, 256))
+    model = AFCL(device="cpu").fit(x, np.arange(len(x)) % 2)
+    model.save(tmp_path / "model.safetensors")
+    for each in (model, AFCL.load(tmp_path / "model.safetensors", "cpu")):
+        stored = pickle.dumps(each)
+        assert len(stored) < torch.get_num_threads() * 8 * 256**2
+        assert x[0].tobytes() not in stored
+        np.testing.assert_array_equal(pickle.loads(stored).predict(x), model.predict(x))
+
+
+def test_copies_of_a_model_learn_side_by_side():
+    first_x, first_y = whole_numbers(100, 70, seed=9)
+    start = AFCL(device="cpu").fit(first_x, first_y)
+
     def learn(seed):
         x, y = whole_numbers(2000, 70, seed)
-        model = AFCL(device="cpu")
+        model = copy.copy(start)
         for rows in np.split(np.arange(len(x)), 20):
             model.partial_fit(x[rows].astype(np.float32), y[rows])
-        return model, x, y
+        return model, np.r_[first_x, x], np.r_[first_y, y]
 
     with ThreadPoolExecutor(2) as pool:
         for learned in pool.map(learn, range(4)):

@@ -29,7 +29,7 @@ def test_scores_stand_beside_costs(stored, comparison):
         "| 4.00 ± 0.00 | 2.00 ± 0.00 | – | 2 | full 5 × 2"
     )
     assert "Stored by FedProx (features): real samples." in scores.notes
-    assert "Timed on Abacus, 2 thread(s)." in scores.notes
+    assert "Timed on Abacus, 2 threads." in scores.notes
     assert cells(table(comparison(), "methods")) == [
         "Method | Sends | Keeps | Tuned",
         "FedProx (features) | weights | real samples | mu=0.1",
@@ -55,7 +55,7 @@ def test_times_from_different_machines_say_so(stored, comparison, other):
     scores = table(comparison(), "scores")
     assert "different hardware or thread counts" in scores.notes[-1]
     assert "M1, M2" in cells(scores)[1]
-    assert "Abacus, 2 thread(s); " in exports.as_csv(scores)
+    assert "Abacus, 2 threads; " in exports.as_csv(scores)
 
 
 def test_notes_tell_of_tuning_code_and_data(stored, comparison):
