@@ -85,3 +85,8 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
         "distance from ours": table["distance"].map("{:.0e}".format, na_action="ignore"),
     }
     return pd.DataFrame(columns).fillna("–").rename_axis(None)
+
+
+def storable(table: pd.DataFrame) -> list[dict]:
+    """A race for result.json. pandas' own JSON would round a distance of 1e-13 to 0."""
+    return table.reset_index().replace({np.nan: None}).to_dict("records")

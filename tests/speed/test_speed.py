@@ -1,6 +1,7 @@
 """What the benchmark measures, and never how fast it is."""
 
 import itertools
+import json
 import math
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 from fclkit.speed import contests, timing
-from fclkit.speed.suite import readable
+from fclkit.speed.suite import readable, storable
 
 CPU = torch.device("cpu")
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
@@ -85,3 +86,11 @@ def test_the_floor_of_the_vaes_has_the_products_that_training_has(monkeypatch):
         operations.append(0)
         contenders[name]()
     assert operations[0] == operations[1] > 0
+
+
+def test_a_stored_race_keeps_a_tiny_distance_and_is_plain_json():
+    contenders = {"ours": lambda: np.ones(1), "near": lambda: np.ones(1) + 2**-44}
+    contenders["floor"] = lambda: None
+    rows = json.loads(json.dumps(storable(timing.race(contenders, 1, CPU)), allow_nan=False))
+    distances = {row["contender"]: row["distance"] for row in rows}
+    assert distances == {"ours": 0, "near": 2**-44, "floor": None}
