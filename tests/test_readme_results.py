@@ -1,6 +1,7 @@
 """Each figure under the README's "Results" is that of a committed file."""
 
 import re
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from fclkit.paper import grid, stored
 ROOT = Path(__file__).parents[1]
 FIGURE = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
 ROWS = ["afcl-plus", "lda", "afcl", "fedae", *grid.BASELINES, "central"]
+TABLES = {"afcl": ["cifar100", "tiny-imagenet"], "fedae": ["cifar100", "cifar10", "mnist"]}
+RUNS = {"afcl": 12, "fedae": 3}
 
 
 @pytest.fixture(scope="module")
@@ -45,16 +48,17 @@ def totals(entries, name="accuracy"):
     return [entry.totals[name] for entry in entries]
 
 
-def table(runs):
-    for method in ROWS:
-        if settings := runs("afcl", method):
-            assert len(settings) == 4
-            yield from span(totals(settings), ".2f")
-            yield from span(np.divide(totals(settings, "bytes_sent"), 1e6), ",.0f")
-        if seeds := runs("fedae", method):
-            assert len(seeds) == 3
-            yield f"{np.mean(totals(seeds)):.1f}"
-            yield f"{np.std(totals(seeds), ddof=1):.1f}"
+def tables(runs):
+    for experiment, datasets in TABLES.items():
+        for method, dataset in product(ROWS, datasets):
+            if not (entries := runs(experiment, method, dataset)):
+                continue
+            yield f"{np.mean(totals(entries)):.1f}"
+            if len(entries) > 1:
+                assert len(entries) == RUNS[experiment]
+                yield f"{np.std(totals(entries), ddof=1):.1f}"
+            if experiment == "afcl":
+                yield f"{np.mean(totals(entries, 'bytes_sent')) / 1e6:,.0f}"
 
 
 def invariance(runs):
@@ -62,6 +66,8 @@ def invariance(runs):
         worst = max(entry.result["weight_error"] for entry in runs("afcl", method))
         yield f"1e{np.ceil(np.log10(worst)):.0f}"
     yield from span([entry.curves["average_accuracy"][-1] for entry in runs("afcl", "afcl")], ".2f")
+    uneven = [entry.result for entry in runs("fedae", "afcl", "cifar10")]
+    yield f"{np.mean([one['accuracy_if_balanced'] - one['accuracy'] for one in uneven]):.1f}"
 
 
 def fedae(runs):
@@ -77,9 +83,6 @@ def fedae(runs):
         yield f"{first[0] - first[-1]:.1f}"
     yield f"{(local - curve('task_aware.global_current')).mean():.1f}"
     yield f"{cited['global_current'] - cited['local_current']:.1f}"
-    for method in ("fedae", "lda"):
-        (accuracy,) = totals(runs("fedae", method, "mnist"))
-        yield f"{accuracy:.1f}"
 
 
 def speed():
@@ -90,4 +93,4 @@ def speed():
 
 
 def test_they_are_the_committed_ones_and_there_are_no_others(quoted, runs):
-    assert quoted == [*table(runs), *invariance(runs), *fedae(runs), *speed()]
+    assert quoted == [*tables(runs), *invariance(runs), *fedae(runs), *speed()]
