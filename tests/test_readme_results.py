@@ -63,7 +63,8 @@ def tables(runs):
 
 def invariance(runs):
     for method in ("afcl", "afcl-recursive"):
-        worst = max(entry.result["weight_error"] for entry in runs("afcl", method))
+        entries = [entry for dataset in TABLES["afcl"] for entry in runs("afcl", method, dataset)]
+        worst = max(entry.result["weight_error"] for entry in entries)
         yield f"1e{np.ceil(np.log10(worst)):.0f}"
     yield from span([entry.curves["average_accuracy"][-1] for entry in runs("afcl", "afcl")], ".2f")
     uneven = [entry.result for entry in runs("fedae", "afcl", "cifar10")]

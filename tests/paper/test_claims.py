@@ -71,6 +71,7 @@ def verdicts():
         with plt.rc_context(), pytest.MonkeyPatch.context() as patch:
             patch.setattr(plt, "show", lambda: plt.close("all"))
             exec("\n".join(code[start:]), theory)
+        run.remarks = {key: c.condition for key, c in theory["claims"].items()}
         return {key: (c.verdict, c.lacking) for key, c in theory["claims"].items()}
 
     return run
@@ -122,10 +123,24 @@ def test_a_failure_under_an_inferred_protocol_refutes_nothing(verdicts, before, 
     def worse(record):
         record["results"]["fedae"]["task_aware"]["global_current"] = [0] * 5
 
-    edit(results, "afcl dataset=cifar100 alpha=0.1 tasks=5 seed=0", slow)
+    for run in results.glob("afcl dataset=cifar100 *"):
+        edit(results, run.name, slow)
     edit(results, "fedae dataset=cifar100 seed=42", worse)
     untestable = dict.fromkeys(("A14", "F4"), ("not testable from the supplement", ""))
     assert changes(before, verdicts(results)) == untestable
+    assert {verdicts.remarks[key] for key in untestable} == {"Our own test disagrees."}
+
+
+def test_one_dataset_hides_no_failure_on_another_and_the_exception_is_named(
+    verdicts, before, results
+):
+    def worse(record):
+        record["results"]["ewc"]["average_accuracy"][-1] -= 1.5  # the other dataset gains 1
+
+    for run in results.glob("afcl dataset=tiny-imagenet alpha=0.2 *"):
+        edit(results, run.name, worse)
+    assert changes(before, verdicts(results)) == {"A12": ("not testable from the supplement", "")}
+    assert verdicts.remarks["A12"] == "Our own test agrees, except for ewc."
 
 
 def test_an_incomplete_dataset_and_another_machines_times_are_no_evidence(
