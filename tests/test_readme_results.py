@@ -53,10 +53,9 @@ def tables(runs):
         for method, dataset in product(ROWS, datasets):
             if not (entries := runs(experiment, method, dataset)):
                 continue
+            assert len(entries) == RUNS[experiment]
             yield f"{np.mean(totals(entries)):.1f}"
-            if len(entries) > 1:
-                assert len(entries) == RUNS[experiment]
-                yield f"{np.std(totals(entries), ddof=1):.1f}"
+            yield f"{np.std(totals(entries), ddof=1):.1f}"
             if experiment == "afcl":
                 yield f"{np.mean(totals(entries, 'bytes_sent')) / 1e6:,.0f}"
 
