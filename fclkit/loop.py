@@ -14,6 +14,7 @@ import torch
 
 from fclkit import devices, progress, trees
 from fclkit.data import lazy
+from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
 from fclkit.evaluation import Examiner
 from fclkit.method import Client, Method, Round, Setup
@@ -78,6 +79,14 @@ def _nbytes(tree: Any) -> int:
     return trees.nbytes(lazy.weighed(tree))
 
 
+def _rows(data: Dataset, method: Any, device: torch.device, part: str, rows: np.ndarray) -> Any:
+    """Rows of the training or test part, in the form that the method takes."""
+    if trait(method, "takes") != "images":
+        return torch.from_numpy(getattr(data, f"{part}_x")[rows]).to(device, trait(method, "dtype"))
+    items, size = getattr(data, f"{part}_images"), trait(method, "image_size")
+    return lazy.LazyImages(items, torch.tensor(rows), size, device)
+
+
 class Training:
     """One method on one scenario."""
 
@@ -85,9 +94,9 @@ class Training:
         self, scenario: Scenario, plan: Plan, name: str, method: Any, rehearsal: bool = False
     ) -> None:
         self.scenario, self.name, self.method = scenario, name, method
-        self.dtype, self.pooled = trait(method, "dtype"), trait(method, "pooled")
+        self.pooled = trait(method, "pooled")
         self.on_images = trait(method, "takes") == "images"
-        exact = self.dtype == torch.float64
+        exact = trait(method, "dtype") == torch.float64
         self.setup = Setup(
             classes=len(scenario.data.classes),
             width=scenario.data.train_x.shape[1],
@@ -101,6 +110,8 @@ class Training:
             rehearsal=rehearsal,
         )
         self.steps = list(schedule(scenario, plan, method))
+        # Not a bound method: that cycle would keep a dropped model until the next collection.
+        self._x = partial(_rows, scenario.data, method, self.setup.device)
         test_x = partial(self._x, "test")
         self.examiner = Examiner(scenario, name, method, self.setup.device, test_x)
         self.log: dict[str, Any] = {"steps": 0, "runtime_s": 0.0, "bytes_sent": 0, "by_task": []}
@@ -168,14 +179,6 @@ class Training:
             self.log["bytes_sent"] += sum(map(_nbytes, uploads))
         with self._clock():
             self.method.server_step(uploads, this_round)
-
-    def _x(self, part: str, rows: np.ndarray) -> Any:
-        """Rows of the training or test part, in the form that the method takes."""
-        data, device = self.scenario.data, self.setup.device
-        if not self.on_images:
-            return torch.from_numpy(getattr(data, f"{part}_x")[rows]).to(device, self.dtype)
-        items, size = getattr(data, f"{part}_images"), trait(self.method, "image_size")
-        return lazy.LazyImages(items, torch.tensor(rows), size, device)
 
     @contextmanager
     def _clock(self) -> Iterator[None]:

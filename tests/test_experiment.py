@@ -1,6 +1,8 @@
 import errno
+import gc
 import json
 import os
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -141,3 +143,15 @@ def test_data_in_place_of_a_scenario_is_told_the_mend(digits):
 def test_a_refusal_in_training_names_the_method(scenario):
     with pytest.raises(FclkitError, match=r"^afcl-recursive: .*gamma=0"):
         fclkit.run(scenario, ["ncm", "afcl-recursive"], gamma=0)
+
+
+@pytest.mark.parametrize("name", ["afcl", "afcl-plus", "fedae", "fedavg", "glfc"])
+def test_a_dropped_model_is_freed_without_waiting_for_the_collector(scenario, name):
+    fclkit.run(scenario, name, budget=(1, 1))  # what a first call imports may keep its frames
+    gc.disable()
+    try:
+        run = fclkit.run(scenario, name, budget=(1, 1))
+        model = weakref.ref(run.models.pop(name))
+        assert model() is None
+    finally:
+        gc.enable()
