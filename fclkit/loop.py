@@ -177,6 +177,7 @@ class Training:
             self.log["bytes_sent"] = step.size * (_nbytes(row) + 8)
         else:
             self.log["bytes_sent"] += sum(map(_nbytes, uploads))
+        del clients  # their rows would add to the server's peak
         with self._clock():
             self.method.server_step(uploads, this_round)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,8 +54,11 @@ def load(
 
     parts: dict[str, list[Batch]] = {"train": [], "val": [], "test": []}
     seen: set[Any] = set()
+    inner = {part: bytearray() for part in parts}  # grown in place: too large to hold twice
     for batch in source.batches():
-        parts[batch.part].append(batch)
+        if batch.blocks is not None:
+            inner[batch.part] += batch.blocks.astype(np.float32, copy=False).tobytes()
+        parts[batch.part].append(replace(batch, blocks=None))
         seen.update(np.unique(np.asarray(batch.y)).tolist())
         check_size(batch.x.shape[1], len(seen))
     if not parts["train"]:
@@ -66,6 +70,8 @@ def load(
     for part, rows in (("train", train), ("test", test)):
         if rows and source.images:  # one by one, or NumPy would stack the arrays among them
             rows["images"] = np.fromiter(source.images[part], object)
+        if inner[part]:
+            rows["blocks"] = np.frombuffer(inner[part], np.float32).reshape(len(rows["x"]), -1)
     if cut and not source.images:
         train, test = _sliced(train, test, cut)
     if not test:
@@ -124,7 +130,7 @@ def load(
 def _joined(batches: list[Batch]) -> Rows:
     return {
         key: np.concatenate([getattr(batch, key) for batch in batches])
-        for key in ("x", "y", "client", "task", "blocks")
+        for key in ("x", "y", "client", "task")
         if batches and getattr(batches[0], key) is not None
     }
 
