@@ -10,6 +10,7 @@ dependencies:
   - transformers>=4.56
   - filelock>=3.13
   - hypothesis>=6.100
+  - import-linter>=2.1
   - ipykernel>=6.29
   - jinja2>=3.1
   - joblib>=1.4
@@ -26,7 +27,10 @@ dependencies:
   - papermill>=2.6
   - pillow>=10.3
   - platformdirs>=4.2
+  - pooch>=1.8
   - pyarrow>=16
+  - pydantic>=2.9
+  - pylatexenc>=2.10
   - pygments>=2.17
   - pytest-xdist>=3.6
   - pytest>=8.2,<10

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from fclkit.data.dataset import Dataset
     from fclkit.data.loading import load
     from fclkit.errors import FclkitError
-    from fclkit.experiment import run
+    from fclkit.experiment.running import run
     from fclkit.method import Method
     from fclkit.reporting.collect import results
     from fclkit.scenario import Scenario
@@ -37,7 +37,7 @@ _HOMES = {
     "Scenario": "scenario",
     "load": "data.loading",
     "results": "reporting.collect",
-    "run": "experiment",
+    "run": "experiment.running",
 }
 
 

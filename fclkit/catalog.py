@@ -10,13 +10,13 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from fclkit import rules
+from fclkit._utils import rules
 from fclkit.analytic import settings as analytic
 from fclkit.baselines import settings as baselines
-from fclkit.endtoend import settings as endtoend
+from fclkit.baselines.endtoend import settings as endtoend
+from fclkit.baselines.fedmgp import settings as fedmgp
 from fclkit.errors import FclkitError, unknown
 from fclkit.fedae import settings as fedae
-from fclkit.fedmgp import settings as fedmgp
 
 BUILTINS = analytic.METHODS | fedae.METHODS | baselines.METHODS | fedmgp.METHODS
 

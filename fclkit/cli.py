@@ -10,11 +10,11 @@ from typing import Annotated
 import typer
 
 from fclkit import __version__
+from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
 from fclkit.paper import grid
-from fclkit.parameters import Folder
-from fclkit.progress import note
 from fclkit.reporting import notebooks, sweep
+from fclkit.reporting.parameters import Folder
 from fclkit.sites import commands
 
 app = typer.Typer(

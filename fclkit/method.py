@@ -8,6 +8,14 @@ import torch
 from torch import Tensor
 
 
+def setting(default: Any, source: str = "ours", candidates: tuple[Any, ...] = ()) -> Any:
+    """A field of a built-in method's dataclass, whose type says what the setting may be.
+
+    `source` is "paper" where a paper fixes the value, and tuning tries the `candidates`.
+    """
+    return field(default=default, metadata={"source": source, "candidates": candidates})
+
+
 @dataclass(frozen=True)
 class Setup:
     """What is known before the first task."""
@@ -22,6 +30,7 @@ class Setup:
     generator: torch.Generator  # on the CPU; fresh for each method, and saved in checkpoints
     # For a method that takes blocks: their widths in column order, if the data has any.
     blocks: dict[str, int] = field(default_factory=dict)
+    columns: tuple[str, ...] | None = None  # the features' names, if the data is a table
     rehearsal: bool = False  # a copy is being timed for an estimate, and may skip one-off work
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from fclkit import rules
+from fclkit._utils import rules
 from fclkit.errors import FclkitError
 
 __all__ = ["dirichlet", "iid", "per_class_dirichlet", "si_blurry"]

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from fclkit import partition as cut
-from fclkit import rules
-from fclkit.data.batches import listing
+from fclkit._utils import rules
+from fclkit._utils.files import StrPath, atomic
+from fclkit._utils.wording import listing
 from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
-from fclkit.files import StrPath, atomic
 
 FORMAT = 1
 

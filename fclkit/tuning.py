@@ -12,13 +12,14 @@ from typing import Any
 
 import typer
 
-from fclkit import catalog, experiment
+from fclkit import catalog
+from fclkit._utils.files import atomic
+from fclkit._utils.progress import note
 from fclkit.data.dataset import Dataset
 from fclkit.data.loading import load
 from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
-from fclkit.files import atomic
-from fclkit.progress import note
+from fclkit.experiment import running as experiment
 from fclkit.scenario import Scenario
 
 FORMAT = 1

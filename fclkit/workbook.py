@@ -10,12 +10,12 @@ from typing import Any
 from IPython import get_ipython
 from IPython.display import display
 
-from fclkit.data.backbones import check_backbone
+from fclkit.data.backbones.checkpoints import check_backbone
 from fclkit.errors import unknown
-from fclkit.parameters import check as check_parameters
 from fclkit.reporting import records
 from fclkit.reporting.inputs import check_devices
 from fclkit.reporting.notebooks import assignments
+from fclkit.reporting.parameters import check as check_parameters
 
 __all__ = ["check", "finding", "parameters", "save", "say", "text"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fclkit import published
+from fclkit.fedae import published
 from fclkit.paper import grid, stored
 
 ROOT = Path(__file__).parents[1]

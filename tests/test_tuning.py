@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import fclkit
-from fclkit import catalog, experiment, tuning
+from fclkit import catalog, tuning
+from fclkit.experiment import running as experiment
 
 TUNABLE = [method for method in catalog.BUILTINS if tuning.candidates(method)]
 

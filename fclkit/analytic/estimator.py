@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
-from fclkit import devices, rules
+from fclkit._utils import devices, rules
+from fclkit._utils.files import StrPath
 from fclkit.analytic import arrangement, heads, recursion, stored
 from fclkit.analytic.recipe import Recipe, Running
 from fclkit.analytic.statistics import ROWS_AT_ONCE, join_labels
 from fclkit.errors import FclkitError
-from fclkit.files import StrPath
 
 
 class Solver(ClassifierMixin, BaseEstimator, ABC):

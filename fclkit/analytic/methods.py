@@ -3,18 +3,21 @@
 import functools
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from fclkit._utils.checks import Gamma, Positive
 from fclkit.analytic import arrangement, heads, recursion
 from fclkit.analytic.recipe import Recipe
 from fclkit.analytic.statistics import Statistics, add_by_class
 from fclkit.errors import FclkitError
-from fclkit.method import Client, Method, Round, Setup
+from fclkit.method import Client, Method, Round, Setup, setting
 
 
+@dataclass(eq=False, kw_only=True)
 class LinearMethod(Method):
     """One message a client and task, and a head solved from what the messages add up to."""
 
@@ -23,8 +26,12 @@ class LinearMethod(Method):
     keeps = "FᵀF, class sums"
     sends = "FᵀF, class sums"
 
-    def __init__(self, gamma: float | str = 1.0, grid: float | None = None) -> None:
-        self.gamma, self.recipe = gamma, Recipe(grid=grid)
+    gamma = 1.0
+    grid = None
+    version = 1
+
+    def __post_init__(self) -> None:
+        self.recipe = Recipe(grid=self.grid)
 
     def summarise(self, client: Client) -> Any:
         return self.recipe.summarise(client.x, client.y.cpu().numpy())
@@ -68,17 +75,26 @@ class LinearMethod(Method):
         return weights.cpu().numpy()
 
 
+@dataclass(eq=False, kw_only=True)
 class Summed(LinearMethod):
     """AFCL from summed statistics."""
+
+    label = "AFCL"
+    gamma: Gamma = setting(1.0, "paper")
+    grid: Positive | None = setting(None)
 
     @property
     def fingerprint_(self) -> str:
         return arrangement.fingerprint(self.total)
 
 
-class Light(Summed):
+@dataclass(eq=False, kw_only=True)
+class Light(LinearMethod):
     """Gaussian classes with one covariance, on a ResNet's inner blocks where the data has them."""
 
+    label = "AFCL+ light"
+    grid: Positive | None = setting(None)
+    fingerprint_ = Summed.fingerprint_
     method = "afcl-plus-light"
     takes = "blocks"
     coef_ = None  # no weights apply to the features as they are given
@@ -92,25 +108,28 @@ class Light(Summed):
 class Plus(Light):
     """The same, with a covariance for each class too."""
 
+    label = "AFCL+"
     method = "afcl-plus"
     keeps = "FᵀF, also by class; class sums"
     sends = "FᵀF, also by class; class sums"
 
 
+@dataclass(eq=False, kw_only=True)
 class Recursive(LinearMethod):
     """AFCL by the printed protocol."""
 
     keeps = "G, R̃"
     sends = "Ŵ, W̌, R"
-    gamma: float
+    label = "AFCL (as printed)"
+    gamma: Gamma = setting(1.0, "paper")
 
-    def __init__(self, gamma: float | str = 1.0) -> None:
-        if isinstance(gamma, str):
+    def __post_init__(self) -> None:
+        if isinstance(self.gamma, str):
             raise FclkitError(
                 "The clients of afcl-recursive need γ before any sums exist, so it cannot be "
                 "auto. Use the method afcl, or give afcl-recursive.gamma a number."
             )
-        super().__init__(gamma)
+        super().__post_init__()
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
         if self.setup.local_models:
@@ -130,9 +149,12 @@ class Recursive(LinearMethod):
         self.labels = self.total.labels
 
 
+@dataclass(eq=False, kw_only=True)
 class Joint(LinearMethod):
     """Ridge on all rows so far in one place: what Theorem 1 says that AFCL equals."""
 
+    label = "Joint ridge"
+    gamma: Gamma = setting(1.0, "paper")
     pooled = True
     keeps = "all rows"
     sends = "all rows"
@@ -144,8 +166,12 @@ class Joint(LinearMethod):
         return [self.labels, self.head]
 
 
+@dataclass(eq=False, kw_only=True)
 class LDA(LinearMethod):
     """Linear discriminant analysis, from AFCL's own uploads."""
+
+    label = "LDA"
+    gamma: Gamma = setting(1.0)
 
     def solve(self, total: Statistics) -> heads.Head:
         return heads.lda(total, self.gamma)
@@ -154,6 +180,7 @@ class LDA(LinearMethod):
 class NearestMean(LinearMethod):
     """The class whose mean is nearest. It needs no FᵀF, and sends none."""
 
+    label = "Nearest class mean"
     keeps = "class sums"
     sends = "class sums"
 
@@ -166,6 +193,17 @@ class NearestMean(LinearMethod):
     def solve(self, total: Statistics) -> heads.Head:
         means = total.sums / total.counts[:, None]
         return heads.Linear(means, -means.square().sum(dim=1) / 2)
+
+
+METHODS: dict[str, type] = {
+    "afcl": Summed,
+    "afcl-plus": Plus,
+    "afcl-plus-light": Light,
+    "afcl-recursive": Recursive,
+    "joint": Joint,
+    "lda": LDA,
+    "ncm": NearestMean,
+}
 
 
 def _add(*parts: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fclkit import rules
+from fclkit._utils import rules
 from fclkit.analytic import blocks, classwise, gaussians, heads
 from fclkit.analytic.classwise import ClassStatistics
 from fclkit.analytic.grid import Grid

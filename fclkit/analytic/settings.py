@@ -1,6 +1,6 @@
 """The closed-form methods and their settings, without torch."""
 
-from fclkit.rules import GAMMA, GRID, Builtin, Setting
+from fclkit._utils.rules import GAMMA, GRID, Builtin, Setting
 
 _HOME = "fclkit.analytic.methods"
 _PAPER = {"gamma": Setting(1.0, GAMMA, "paper")}

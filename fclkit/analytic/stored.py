@@ -14,13 +14,13 @@ import safetensors.numpy
 import torch
 from safetensors import SafetensorError, safe_open
 
-from fclkit import rules
+from fclkit._utils import rules
+from fclkit._utils.files import StrPath, atomic
 from fclkit.analytic.classwise import ClassStatistics, packed_size
 from fclkit.analytic.recipe import Recipe
 from fclkit.analytic.soundness import flaw
 from fclkit.analytic.statistics import Statistics
 from fclkit.errors import FclkitError
-from fclkit.files import StrPath, atomic
 
 FORMAT = 1
 TENSORS = {"gram": "F64", "sums": "F64", "counts": "I64"}

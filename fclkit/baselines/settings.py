@@ -1,6 +1,6 @@
 """The baselines and their settings. Free of torch, so that a wrong value is refused at once."""
 
-from fclkit.rules import COUNT, SHARE, Builtin, Choice, Number, Setting
+from fclkit._utils.rules import COUNT, SHARE, Builtin, Choice, Number, Setting
 
 _POSITIVE = Number(0, above=True)
 

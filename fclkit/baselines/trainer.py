@@ -9,9 +9,9 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from fclkit._utils.threads import restore_threads
 from fclkit.baselines.network import Layers, Network
 from fclkit.errors import FclkitError
-from fclkit.threads import restore_threads
 
 # Called with the layers of the stack's last few clients, and two (clients, batch) tensors: row
 # numbers, which run through the whole stack, and each row's share of its batch (0 for padding).

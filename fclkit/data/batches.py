@@ -18,6 +18,7 @@ class Batch:
     part: str = "train"  # or "test"; or "val", beside both
     client: np.ndarray | None = None
     task: np.ndarray | None = None
+    group: np.ndarray | None = None  # rows of one group stay on one side of a split
     blocks: np.ndarray | None = None
     seconds: float = 0.0  # in the backbone
 
@@ -27,6 +28,7 @@ class Source:
     # Every row of every part, in bounded memory. A fault may show only after the last one.
     batches: Callable[[], Iterator[Batch]]
     columns: tuple[str, ...] | None = None  # of a table
+    categories: tuple[str, ...] = ()  # its text columns, which became columns called NAME=VALUE
     # Equal, on any machine, when features are comparable.
     description: dict[str, str] = field(default_factory=lambda: {"backbone": "none"})
     backbone: str = "none"  # for a reader
@@ -39,10 +41,3 @@ class Source:
 
 def batch_rows(width: int) -> int:
     return max(CELLS // max(width, 1), 64)
-
-
-def listing(names: list[str] | tuple[str, ...], most: int = 30) -> str:
-    """For a message. The last names stay, as a label column is often there."""
-    if len(names) > most:
-        names = [*names[: most - 5], f"({len(names) - most:,} more)", *names[-5:]]
-    return ", ".join(names)

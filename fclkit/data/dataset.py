@@ -24,6 +24,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what a reader must know, such as that we made the test part
     class_names: tuple[str, ...] | None = field(default=None, repr=False)  # by integer label
     image_shape: tuple[int, ...] | None = field(default=None, repr=False)  # if rows are pixels
+    columns: tuple[str, ...] | None = field(default=None, repr=False)  # if it is a table
     # A natural split, from a table's `client` and `task` columns.
     train_client: np.ndarray | None = field(default=None, repr=False)
     train_task: np.ndarray | None = field(default=None, repr=False)
@@ -69,6 +70,21 @@ class Dataset:
                 "fetched. Load it with blocks=True, and change those too."
             )
         return replace(full, train_x=full.train_blocks, test_x=full.test_blocks)
+
+    def standardised(self) -> "Dataset":
+        """A table as plain features, free of units. Any other data comes back as it is.
+
+        Each column gets mean 0 and standard deviation 1 on the training rows.
+        """
+        if self.columns is None:
+            return self
+        varies = np.ptp(self.train_x, axis=0) > 0
+        centre, spread = (
+            self.train_x.mean(axis=0),
+            np.where(varies, self.train_x.std(axis=0), np.inf),
+        )
+        train_x, test_x = ((x - centre) / spread for x in (self.train_x, self.test_x))
+        return replace(self, train_x=train_x, test_x=test_x, columns=None)
 
     def validation(self, share: float = 0.2, seed: int = 0) -> "Dataset":
         """The training rows alone, with a share of each class held out as the test part."""

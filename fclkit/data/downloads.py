@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 from urllib.request import urlopen
 
-from fclkit import progress
+from fclkit._utils import progress
+from fclkit._utils.files import atomic, cache_root, locked
 from fclkit.errors import FclkitError
-from fclkit.files import atomic, cache_root, locked
 
 TIMEOUT_S = 8
 

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fclkit.data.batches import Batch, listing
+from fclkit._utils.files import StrPath
+from fclkit._utils.rules import COUNT, SEED, check_size
+from fclkit._utils.wording import listing
+from fclkit.data.batches import Batch
 from fclkit.data.dataset import Dataset, held_out
 from fclkit.data.names import check_dataset, look_alikes
+from fclkit.data.options import Options
 from fclkit.data.slices import Slice
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
-from fclkit.files import StrPath
-from fclkit.rules import COUNT, SEED, check_size
 
 TEST_SHARE = 0.2
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -49,7 +51,7 @@ def load(
         seed,
     )
     options: dict[str, Any] = {"backbone": backbone, "label": label, "device": device}
-    source = open_source(dataset, **options, blocks=blocks, cut=cut)
+    source = open_source(dataset, Options.checked(**options), blocks=blocks, cut=cut)
     notes = list(source.notes)
 
     parts: dict[str, list[Batch]] = {"train": [], "val": [], "test": []}
@@ -114,6 +116,7 @@ def load(
         notes=(*notes, *_label_notes(train["y"], test["y"])),
         class_names=source.class_names,
         image_shape=source.image_shape,
+        columns=source.columns,
         train_client=train.get("client"),
         train_task=train.get("task"),
         test_task=test.get("task"),

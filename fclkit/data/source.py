@@ -7,26 +7,27 @@ from pathlib import Path
 
 import numpy as np
 
-from fclkit.data import cache, folders, named
-from fclkit.data.arrays import open_npz
-from fclkit.data.backbones import check_backbone, open_network
+from fclkit._utils.files import StrPath
+from fclkit._utils.rules import check_size
+from fclkit.data import named
+from fclkit.data.backbones import cache
+from fclkit.data.backbones.checkpoints import check_backbone, open_network
 from fclkit.data.batches import Batch, Source
 from fclkit.data.images import Images, Item, decode, is_grey
 from fclkit.data.names import NAMES, check_dataset
+from fclkit.data.options import Options
+from fclkit.data.readers import folders
+from fclkit.data.readers.arrays import open_npz
 from fclkit.data.slices import Slice
 from fclkit.errors import FclkitError
-from fclkit.files import StrPath
-from fclkit.rules import check_size
 
 __all__ = ["Batch", "Source", "open_source"]
 
 
 def open_source(
     path: StrPath,
+    options: Options = Options(),
     *,
-    backbone: str = "auto",
-    label: str | None = None,
-    device: str = "auto",
     labelled: bool = True,
     columns: Sequence[str] | None = None,
     blocks: bool = False,
@@ -37,7 +38,7 @@ def open_source(
     Without `labelled`, labels need not be there and are not read. `columns` picks a table's
     features by name, in that order. `cut` applies to images alone, which are dear to read.
     """
-    text, backbone = check_dataset(path), check_backbone(backbone)
+    text, backbone = check_dataset(path), check_backbone(options.backbone)
     file, names = Path(text), None
     if text in NAMES:
         parts, names, notes = named.read(text)
@@ -47,7 +48,7 @@ def open_source(
     elif folders.is_image(file) and not labelled:
         parts, notes, file = {"test": Images([file], np.zeros(1))}, [], file.parent
     else:
-        source = _open_file(file, label, labelled, columns)
+        source = _open_file(file, options, labelled, columns)
         if backbone != "auto":
             unused = f"backbone={Path(backbone).name} was not used: this file holds features."
             source = replace(source, notes=(*source.notes, unused))
@@ -57,7 +58,11 @@ def open_source(
         masks = cut.masks({part: images.labels for part, images in parts.items()})
         parts = {part: images[masks[part]] for part, images in parts.items()}
     root = None if text in NAMES else file
-    source = _pixels(parts) if backbone == "pixels" else _embedded(parts, backbone, device, blocks)
+    source = (
+        _pixels(parts)
+        if backbone == "pixels"
+        else _embedded(parts, backbone, options.device, blocks)
+    )
 
     def batches() -> Iterator[Batch]:
         chunks = ((images, rows) for images in parts.values() for rows in images.chunks())
@@ -70,17 +75,17 @@ def open_source(
 
 
 def _open_file(
-    file: Path, label: str | None, labelled: bool, columns: Sequence[str] | None
+    file: Path, options: Options, labelled: bool, columns: Sequence[str] | None
 ) -> Source:
     if file.suffix.lower() == ".npz":
         return open_npz(file, labelled)
-    from fclkit.data import grids, tables  # Arrow is slow to import
+    from fclkit.data.readers import tables  # Arrow is slow to import
 
-    if file.suffix.lower() in grids.SUFFIXES:
-        return tables.open_table(file, label, labelled, columns)
+    if tables.is_table(file):
+        return tables.open_table(file, options, labelled, columns)
     raise FclkitError(
         f"{file} is not a kind of data that is read. Give a folder of class folders (unpack an "
-        f"archive first), or save it as one of: .npz, {', '.join(grids.SUFFIXES)}."
+        f"archive first), or save it as one of: .npz, .csv, .tsv, .xlsx, .parquet."
     )
 
 

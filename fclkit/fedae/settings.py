@@ -1,6 +1,6 @@
 """FedAE's settings, described without importing torch."""
 
-from fclkit.rules import Builtin, Choice, Flag, Number, Setting
+from fclkit._utils.rules import Builtin, Choice, Flag, Number, Setting
 
 SIZE = Number(1, 4096, whole=True)
 

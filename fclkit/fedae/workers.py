@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import torch
 
+from fclkit._utils.threads import restore_threads
 from fclkit.errors import FclkitError
 from fclkit.fedae.vae import VAE
-from fclkit.threads import restore_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fclkit import catalog, provenance, tuning
+from fclkit import catalog, tuning
+from fclkit._utils.progress import note
 from fclkit.data import downloads, named
 from fclkit.errors import FclkitError
+from fclkit.experiment import provenance
 from fclkit.paper import grid, stored
 from fclkit.paper.grid import Cell
-from fclkit.progress import note
 from fclkit.reporting import records, sweep
 from fclkit.reporting.averaging import grouped
 from fclkit.reporting.collect import Entry

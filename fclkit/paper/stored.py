@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fclkit.files import StrPath, atomic
+from fclkit._utils.files import StrPath, atomic
+from fclkit._utils.progress import note
 from fclkit.paper import grid
 from fclkit.paper.grid import Cell
-from fclkit.progress import note
 from fclkit.reporting import collect, notebooks, records
 from fclkit.reporting.averaging import grouped
 from fclkit.reporting.collect import Entry

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fclkit._utils.files import StrPath
 from fclkit.errors import FclkitError
-from fclkit.files import StrPath
 from fclkit.metrics import LABEL_SPACES, TABLES
 from fclkit.reporting import records
 

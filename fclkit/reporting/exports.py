@@ -6,7 +6,7 @@ import math
 import textwrap
 from typing import NamedTuple
 
-from fclkit.escaping import latex_text, spreadsheet_text
+from fclkit._utils.escaping import latex_text, spreadsheet_text
 from fclkit.reporting.tables import CITED, Cell, Key, Stat, Table
 
 

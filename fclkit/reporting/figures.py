@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fclkit.published import FEDAE_TABLE_NUMBERS
+from fclkit.fedae.published import FEDAE_TABLE_NUMBERS
 from fclkit.reporting import records
 from fclkit.reporting.averaging import Comparison, Group
 from fclkit.reporting.tables import FEDAE_TITLES, SPACES, TITLES

@@ -16,8 +16,8 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from fclkit import workbook
-from fclkit.files import atomic, locked
-from fclkit.progress import note
+from fclkit._utils.files import atomic, locked
+from fclkit._utils.progress import note
 from fclkit.reporting import averaging, collect, exports, figures, notebooks, records, tables
 from fclkit.reporting.figures import Figure
 from fclkit.reporting.tables import Table

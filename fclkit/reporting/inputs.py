@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fclkit import catalog
-from fclkit.data.backbones import check_backbone
+from fclkit.data.backbones.checkpoints import check_backbone
 from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
 from fclkit.reporting import records
@@ -30,7 +30,7 @@ def method_files(job: Job) -> dict[str, Path]:
 
 def check_devices(names: Iterable[str | None]) -> None:
     for name in set(names) - {None, "auto", "cpu"}:
-        from fclkit.devices import resolve
+        from fclkit._utils.devices import resolve
 
         resolve(str(name))
 

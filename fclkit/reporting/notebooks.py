@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fclkit._utils.files import atomic
+from fclkit._utils.progress import note
 from fclkit.errors import FclkitError, unknown
-from fclkit.files import atomic
-from fclkit.progress import note
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds these inside the package; a checkout keeps them beside it.

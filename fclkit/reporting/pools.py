@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
+from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
-from fclkit.progress import note
 from fclkit.reporting import inputs, records
 from fclkit.reporting.kernel import Outcome, execute
 from fclkit.reporting.sweep import Job

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fclkit._utils.digests import digest
+from fclkit._utils.files import atomic, locked
 from fclkit.data.names import NAMES
-from fclkit.digests import digest
 from fclkit.errors import FclkitError
-from fclkit.files import atomic, locked
 
 FORMAT = 1
 RESULT = "result.json"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import nbformat
 
-from fclkit.files import atomic
-from fclkit.progress import note
+from fclkit._utils.files import atomic
+from fclkit._utils.progress import note
 from fclkit.reporting import notebooks
 from fclkit.reporting.kernel import execute, tidy
 from fclkit.reporting.sweep import Job

@@ -11,9 +11,9 @@ import nbformat
 from nbformat import NotebookNode
 from papermill.translators import translate_parameters
 
+from fclkit._utils.files import atomic
+from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
-from fclkit.files import atomic
-from fclkit.progress import note
 from fclkit.reporting import inputs, page, pools, records
 from fclkit.reporting.kernel import Outcome, tidy
 from fclkit.reporting.sweep import Job

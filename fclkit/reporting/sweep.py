@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fclkit import parameters, rules
+from fclkit._utils import rules
 from fclkit.errors import FclkitError, unknown
-from fclkit.reporting import notebooks, records
+from fclkit.reporting import notebooks, parameters, records
 from fclkit.reporting.notebooks import Notebook
 
 MAX_RUNS = 10_000

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fclkit import published, wording
+from fclkit._utils import wording
 from fclkit.catalog import BUILTINS
+from fclkit.fedae import published
 from fclkit.reporting.averaging import (
     MOST_COLUMNS,
     Comparison,

@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fclkit import devices
+from fclkit._utils import devices
+from fclkit._utils.progress import note
+from fclkit._utils.wording import counted
 from fclkit.analytic import stored
 from fclkit.analytic.grid import Grid
 from fclkit.analytic.recipe import Recipe
 from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
 from fclkit.analytic.stored import Upload
+from fclkit.data.options import Options
 from fclkit.data.source import Source, open_source
 from fclkit.errors import FclkitError
-from fclkit.progress import note
 from fclkit.sites import matching
-from fclkit.wording import counted
 
 FEW_ROWS = 5  # a class with fewer is as good as shown by its sum
 
@@ -38,7 +39,7 @@ def write_upload(
         raise FclkitError(f"{out} exists and is not an upload, so it stays. Give another --out.")
     where = devices.for_float64(device)
     source = open_source(
-        data, backbone=backbone, label=label, device=device, blocks=method != "afcl"
+        data, Options(backbone=backbone, label=label, device=device), blocks=method != "afcl"
     )
     recipe = Recipe.checked(method, source.block_widths, grid)
     if twice := [name for name, count in Counter(source.class_names).items() if count > 1]:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fclkit import rules
+from fclkit._utils import rules
 from fclkit.data.names import check_dataset
 from fclkit.errors import FclkitError
 

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fclkit._utils.progress import note
+from fclkit._utils.rules import MAX_LABEL
+from fclkit._utils.wording import counted, listing
 from fclkit.analytic.arrangement import label_text, relabelled, with_columns
 from fclkit.analytic.statistics import Statistics
 from fclkit.analytic.stored import Contents
-from fclkit.data.batches import listing
 from fclkit.data.loading import INTEGER
 from fclkit.data.names import tidy
 from fclkit.errors import FclkitError
-from fclkit.progress import note
-from fclkit.rules import MAX_LABEL
-from fclkit.wording import counted
 
 
 def label_texts(labels: np.ndarray) -> np.ndarray:

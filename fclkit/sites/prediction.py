@@ -12,14 +12,15 @@ from typing import IO
 
 import torch
 
-from fclkit import devices
+from fclkit._utils import devices
+from fclkit._utils.escaping import spreadsheet_text
+from fclkit._utils.progress import note
 from fclkit.analytic import stored
+from fclkit.data.backbones.transformer import is_on_hub
 from fclkit.data.names import tidy
+from fclkit.data.options import Options
 from fclkit.data.source import open_source
-from fclkit.data.transformer import is_on_hub
 from fclkit.errors import FclkitError
-from fclkit.escaping import spreadsheet_text
-from fclkit.progress import note
 from fclkit.sites import matching
 
 ROWS_AT_ONCE = 1024  # bounds the scores, which are rows × classes
@@ -51,9 +52,7 @@ def _csv(
     classes = [_cell(text) for text in matching.label_texts(model.statistics.labels).tolist()]
     source = open_source(
         data,
-        backbone=backbone or _backbone(path, model),
-        label=label,
-        device=device,
+        Options(backbone=backbone or _backbone(path, model), label=label, device=device),
         labelled=False,
         columns=model.columns and [tidy(name) for name in model.columns],
         blocks=bool(model.recipe.blocks),

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fclkit import progress
+from fclkit._utils import progress
+from fclkit._utils.files import locked
+from fclkit._utils.progress import note
+from fclkit._utils.wording import counted
 from fclkit.analytic import stored
 from fclkit.analytic.arrangement import fingerprint
 from fclkit.analytic.soundness import MAX_ROWS
 from fclkit.analytic.stored import Entry, Model, Upload
 from fclkit.data.names import look_alikes
 from fclkit.errors import FclkitError
-from fclkit.files import locked
-from fclkit.progress import note
 from fclkit.sites import matching, removal
-from fclkit.wording import counted
 
 
 class Ledger:

@@ -4,9 +4,9 @@ import sys
 
 import typer
 
+from fclkit._utils.progress import note
 from fclkit.data.loading import load
 from fclkit.errors import FclkitError
-from fclkit.progress import note
 from fclkit.speed.suite import Suite, readable
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from fclkit.analytic.estimator import AFCL, RecursiveAFCL
-from fclkit.data.backbones import import_timm
+from fclkit.data.backbones.checkpoints import import_timm
 from fclkit.fedae import stacked
 from fclkit.fedae.training import Job, Recipe, train_one
 from fclkit.fedae.vae import VAE, Shape
@@ -92,7 +92,7 @@ def vaes(count: int, rows: int, width: int, epochs: int, device: torch.device) -
 def extraction(count: int, device: torch.device) -> Contenders:
     """ResNet-18 features of `count` random 32 × 32 images. Its weights are random too."""
     timm = import_timm()
-    from fclkit.data.network import Network
+    from fclkit.data.backbones.network import Network
 
     images = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
     with torch.random.fork_rng(devices=[]):

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fclkit import devices, partition, provenance, rules
+from fclkit import partition
+from fclkit._utils import devices, rules
+from fclkit._utils.wording import machine
 from fclkit.data.dataset import Dataset
+from fclkit.experiment import provenance
 from fclkit.speed import contests
 from fclkit.speed.timing import race
-from fclkit.wording import machine
 
 CLIENTS = 50
 SCALES = (1 / 4, 1, 4)

@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from fclkit import devices
+from fclkit._utils import devices
 
 SETTLE_S = 0.1  # a library's idle threads spin for a while, and would slow the next contender
 

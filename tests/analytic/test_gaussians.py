@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 import fclkit
-from fclkit import AFCL, FclkitError, Scenario, rules
+from fclkit import AFCL, FclkitError, Scenario
+from fclkit._utils import rules
 from fclkit.analytic import gaussians
 from fclkit.analytic.classwise import ClassStatistics
 

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fclkit
-from fclkit import AFCL, FclkitError, Scenario, rules
+from fclkit import AFCL, FclkitError, Scenario
+from fclkit._utils import rules
+from fclkit._utils.threads import restore_threads
 from fclkit.analytic import grid
 from fclkit.analytic.arrangement import fingerprint
-from fclkit.threads import restore_threads
 
 methods = pytest.mark.parametrize("method", rules.SUMMED.options)
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fclkit import AFCL, FclkitError
+from fclkit._utils.threads import restore_threads
 from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
-from fclkit.threads import restore_threads
 
 
 @pytest.fixture(scope="module", params=[1, 2, 5], autouse=True)

@@ -14,7 +14,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fclkit import AFCL, FclkitError, rules
+from fclkit import AFCL, FclkitError
+from fclkit._utils import rules
 from fclkit.analytic import stored
 from fclkit.analytic.soundness import flaw
 from fclkit.analytic.statistics import Statistics

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fclkit
-from fclkit import trees
+from fclkit._utils import trees
 from fclkit.baselines.settings import METHODS
 from fclkit.baselines.trainer import Trainer
 from fclkit.method import Client

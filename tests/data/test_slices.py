@@ -6,7 +6,7 @@ import pytest
 import fclkit
 from fclkit import FclkitError
 from fclkit.data import images
-from fclkit.data.network import Network
+from fclkit.data.backbones.network import Network
 
 
 @pytest.fixture

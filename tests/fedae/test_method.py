@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import fclkit
-from fclkit import FclkitError, Scenario, trees
+from fclkit import FclkitError, Scenario
+from fclkit._utils import trees
 from fclkit.fedae import stacked
 from fclkit.fedae.method import FedAE
 from fclkit.method import Client, Round, Setup

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import fclkit
-from fclkit import files
-from fclkit.loop import Training
+from fclkit._utils import files
+from fclkit.experiment.loop import Training
 
 OPTIONS = {
     "settings": {"fedae": {"hidden": 16, "latent": 4, "pseudo_samples": 20, "lr": 0.01}},

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fclkit import rules
+from fclkit._utils import rules
 from fclkit.analytic import stored
 from fclkit.analytic.arrangement import fingerprint
 

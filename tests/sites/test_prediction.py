@@ -14,7 +14,8 @@ import torch
 from PIL import Image
 
 from fclkit import AFCL
-from fclkit.data import backbones, transformer
+from fclkit.data.backbones import checkpoints as backbones
+from fclkit.data.backbones import transformer
 from fclkit.sites.prediction import print_predictions
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from fclkit import AFCL
 from fclkit.analytic import grid
-from fclkit.data import backbones
+from fclkit.data.backbones import checkpoints as backbones
 
 
 def test_sites_must_share_the_method_and_the_grid(cli, table, monkeypatch):

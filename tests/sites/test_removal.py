@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fclkit import AFCL, rules
+from fclkit import AFCL
+from fclkit._utils import rules
 
 methods = pytest.mark.parametrize("method", rules.SUMMED.options)
 

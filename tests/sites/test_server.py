@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 
-from fclkit import AFCL, rules
+from fclkit import AFCL
+from fclkit._utils import rules
 from fclkit.analytic import stored
 from fclkit.sites.server import update_model
 

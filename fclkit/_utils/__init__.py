@@ -1,0 +1,1 @@
+"""Files, devices and progress: nothing about learning."""

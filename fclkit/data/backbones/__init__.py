@@ -1,0 +1,1 @@
+"""Frozen networks, from images to features."""

@@ -1,0 +1,144 @@
+"""A frozen model, from images to features."""
+
+import hashlib
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+
+import numpy as np
+import torch
+from timm.models import ResNet
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
+from torchvision.transforms.functional import normalize, resize
+
+from fclkit._utils import devices
+from fclkit.data.backbones.speedups import fold_batch_norms, use_winograd
+from fclkit.data.backbones.transformer import Pretrained
+from fclkit.data.images import Item, decode
+from fclkit.errors import FclkitError
+
+# Name: stage, block, and the side of the grid that its output is averaged to.
+BLOCKS = {
+    **{f"{stage}{'ab'[block]}": (stage, block, 1) for stage in (2, 3, 4) for block in (0, 1)},
+    "3b-2x2": (3, 1, 2),
+    "4a-2x2": (4, 0, 2),
+}
+CPU_BATCH = 8  # small enough for the activations to stay in the processor's cache
+GPU_BATCH = 64
+
+
+class ClassToken(nn.Module):
+    """A ViT or DINOv2 that looks like a timm model. Its features are its last class token."""
+
+    def __init__(self, pretrained: Pretrained) -> None:
+        super().__init__()
+        self.model = pretrained.model
+        config = self.model.config
+        self.pretrained_cfg = {
+            "architecture": f"{config.model_type}, {config.num_attention_heads} heads, "
+            f"{config.hidden_act}, epsilon {config.layer_norm_eps:g}",  # what no weight shows
+            "input_size": (3, *pretrained.size),
+            "mean": pretrained.mean,
+            "std": pretrained.std,
+        }
+        # DINOv2 fits its position embeddings to the image unasked.
+        self._options = {"interpolate_pos_encoding": True} if config.model_type == "vit" else {}
+
+    def forward(self, x: Tensor) -> Tensor:
+        # A copy, as a view would keep all the other tokens in memory.
+        return self.model(x, **self._options).last_hidden_state[:, 0].clone()
+
+
+class Network:
+    """It takes `model` over, and rewrites it when the first image comes."""
+
+    def __init__(self, model: nn.Module, name: str, device: str = "auto") -> None:
+        self.name = name
+        self._model = model.eval().requires_grad_(False)
+        self._device = devices.resolve(device)
+        config: dict = model.pretrained_cfg  # type: ignore[assignment]
+        self._size = list(config["input_size"][1:])
+        self._mean, self._std = list(config["mean"]), list(config["std"])
+        self.description = {
+            "backbone": config["architecture"],
+            "checkpoint": _weights_hash(model),
+            "preprocessing": f"RGB in [0, 1], bilinear to {self._size[0]}x{self._size[1]}, "
+            f"mean {self._mean}, std {self._std}",
+        }
+
+    @cached_property
+    def _inner(self) -> dict[str, nn.Module]:
+        """The blocks that `BLOCKS` names, if this model has them."""
+        modules = dict(self._model.named_modules()) if isinstance(self._model, ResNet) else {}
+        paths = {name: f"layer{stage}.{block}" for name, (stage, block, _) in BLOCKS.items()}
+        if not modules.keys() >= set(paths.values()):
+            return {}
+        return {name: modules[path] for name, path in paths.items()}
+
+    @property
+    def block_widths(self) -> dict[str, int]:
+        stages: list = self._model.feature_info if self._inner else []  # type: ignore[assignment]
+        return {
+            name: stages[BLOCKS[name][0]]["num_chs"] * BLOCKS[name][2] ** 2 for name in self._inner
+        }
+
+    @cached_property
+    def _tuned(self) -> nn.Module:
+        if isinstance(self._model, ResNet):
+            fold_batch_norms(self._model)
+            if self._device.type == "cpu":
+                use_winograd(self._model)
+        return self._model.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def extract(self, items: list[Item], blocks: bool = False) -> dict[str, np.ndarray]:
+        """`pooled` features and, if asked for, the `blocks` of the same pass."""
+        model = self._tuned
+        step = CPU_BATCH if self._device.type == "cpu" else GPU_BATCH
+        pooled: list[Tensor] = []
+        inner: dict[str, list[Tensor]] = {name: [] for name in self._inner if blocks}
+        hooks = [
+            self._inner[name].register_forward_hook(
+                lambda _module, _input, out, name=name: inner[name].append(  # type: ignore[misc]
+                    adaptive_avg_pool2d(out, BLOCKS[name][2]).flatten(1)
+                )
+            )
+            for name in inner
+        ]
+        try:
+            with torch.inference_mode(), self._full_precision():
+                for at in range(0, len(items), step):
+                    pooled.append(model(self._prepare(items[at : at + step])))
+        finally:
+            for hook in hooks:
+                hook.remove()
+        made = {"pooled": torch.cat(pooled)}
+        if inner:
+            made["blocks"] = torch.cat([torch.cat(parts) for parts in inner.values()], dim=1)
+        if not made["pooled"].isfinite().all():
+            raise FclkitError(f"{self.name} gives features that are not finite. Check its weights.")
+        return {kind: x.cpu().contiguous().numpy() for kind, x in made.items()}
+
+    def _full_precision(self) -> AbstractContextManager:
+        """By default cuDNN rounds to TF32, and the cache is shared by all devices."""
+        if self._device.type != "cuda":
+            return nullcontext()
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+
+    def _prepare(self, items: list[Item]) -> Tensor:
+        images = (torch.from_numpy(decode(item))[None].to(self._device) for item in items)
+        x = torch.cat([resize(one, self._size, antialias=False) for one in images])  # bilinear
+        x = normalize(x, self._mean, self._std, inplace=True)
+        return x.contiguous(memory_format=torch.channels_last)
+
+
+def _weights_hash(model: nn.Module) -> str:
+    """Of the values, so that the same weights in another file format are the same checkpoint."""
+    digest = hashlib.sha256()
+    if isinstance(model, ClassToken):  # the tensors' names change with transformers' version
+        parts = (hashlib.sha256(one.numpy().tobytes()).digest() for one in model.parameters())
+        digest.update(b"".join(sorted(parts)))
+        return digest.hexdigest()
+    for name, tensor in sorted(model.state_dict().items()):
+        if tensor.is_floating_point():  # BatchNorm's step counters play no part
+            digest.update(name.encode() + tensor.float().numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""The one loop that runs any method on any scenario, its evaluation and its record."""

@@ -1,0 +1,130 @@
+"""What `fclkit.run` returns, and how it shows itself."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fclkit._utils.wording import SOURCES, machine
+from fclkit.experiment.evaluation import NO_CLASS
+from fclkit.scenario import Scenario
+
+
+@dataclass(repr=False)
+class Run:
+    scenario: Scenario
+    budget: str
+    results: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in result.json
+    predictions: dict[str, np.ndarray] = field(default_factory=dict)  # final, on data.test_x
+    weights: dict[str, np.ndarray] = field(default_factory=dict)  # of the closed-form methods
+    models: dict[str, Any] = field(default_factory=dict)  # of the methods that were trained now
+
+    def add(self, name: str, result: dict[str, Any], log: dict[str, Any], model: Any) -> None:
+        self.results[name] = result
+        codes = log["predictions"].numpy()
+        labels = self.scenario.data.classes[codes]
+        if (codes == NO_CLASS).any():
+            labels = labels.astype(object)
+            labels[codes == NO_CLASS] = None
+        self.predictions[name] = labels
+        if log["weights"] is not None:
+            self.weights[name] = log["weights"].numpy()
+        if model is not None:
+            self.models[name] = model
+
+    @property
+    def cached(self) -> list[str]:
+        """The methods whose results came from the cache."""
+        return [name for name in self.results if name not in self.models]
+
+    @property
+    def data_record(self) -> dict[str, Any]:
+        data = self.scenario.data
+        return {
+            "name": data.name,
+            **({"slice": data.slice} if data.slice else {}),
+            "backbone": data.backbone,
+            "backbone_s": data.backbone_s,
+            "notes": [*data.notes, *self.scenario.notes],
+        }
+
+    def table(self) -> pd.DataFrame:
+        """Accuracies in percent, with the budget that gave them."""
+        rows = {}
+        for result in self.results.values():
+            row = {"pooled accuracy": result["accuracy"]}
+            if self.scenario.kind == "afcl":
+                row["average accuracy"] = result["average_accuracy"][-1]
+                row["retention"] = result["retention"][-1]
+            else:
+                for space, words in {"task_aware": "task-aware", "all_seen": "all seen"}.items():
+                    row[f"current task, {words}"] = fmean(result[space]["local_current"])
+                    row[f"first task at the end, {words}"] = result[space]["local_first"][-1]
+            numbers = {key: np.nan if value is None else value for key, value in row.items()}
+            rows[result["label"]] = numbers | {"budget": describe_budget(result["budget"])}
+        return self._headed(pd.DataFrame.from_dict(rows, orient="index").round(2))
+
+    def costs(self) -> pd.DataFrame:
+        """Training time, and what the clients and the server send and store in all."""
+        rows = {
+            result["label"]: {
+                "runtime (s)": round(result["runtime_s"], 2),
+                "sent (MB)": round(result["bytes_sent"] / 1e6, 2),
+                "sends": result["sends"],
+                "stored (MB)": round((result["bytes_stored"] or np.nan) / 1e6, 2),
+                "keeps": result["keeps"],
+            }
+            for result in self.results.values()
+        }
+        table = self._headed(pd.DataFrame.from_dict(rows, orient="index"))
+        machines = [_machine(result) for result in self.results.values()]
+        return table.assign(**{"timed on": machines}) if len(set(machines)) > 1 else table
+
+    def settings(self) -> pd.DataFrame:
+        """Every setting in force, and where its value comes from."""
+        rows = [
+            (result["label"], name, str(value), SOURCES[result["setting_sources"][name]])
+            for result in self.results.values()
+            for name, value in result["settings"].items()
+        ]
+        columns = ["method", "setting", "value", "source"]
+        return pd.DataFrame(rows, columns=columns).set_index(columns[:2])
+
+    def provenance(self) -> str:
+        """A paragraph of Markdown: the data, the backbone, the hardware and the cache."""
+        from fclkit.workbook import text
+
+        data = self.scenario.data
+        machines = dict.fromkeys(map(_machine, self.results.values()))
+        sentences = [f"Data: {data.name}, with {data.backbone} as the backbone."]
+        if data.backbone_s:
+            sentences.append(f"Extraction took {data.backbone_s:,.0f} s, in no method's runtime.")
+        sentences += [*self.data_record["notes"], f"Trained on: {'; '.join(machines)}."]
+        sentences.append(f"From the cache: {', '.join(self.cached) or 'nothing'}.")
+        return text(" ".join(sentences))
+
+    def _headed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A slice is named in the table itself, so that no copy of it passes for the whole."""
+        data = self.scenario.data
+        return table.rename_axis(data.title) if data.slice else table
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table().join(self.costs().drop(columns=["sends", "keeps"]))
+
+    def __repr__(self) -> str:
+        return self._summary().to_string(na_rep="–")
+
+    def _repr_html_(self) -> str:
+        return self._summary().to_html(na_rep="–")
+
+
+def describe_budget(budget: dict[str, Any]) -> str:
+    if budget["epochs"] is None:
+        return "one shot"
+    return f"{budget['name']}: {budget['rounds']} rounds × {budget['epochs']} epochs"
+
+
+def _machine(result: dict[str, Any]) -> str:
+    return machine(*(result["environment"][key] for key in ("hardware", "device", "threads")))

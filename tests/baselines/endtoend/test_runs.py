@@ -1,0 +1,123 @@
+"""Through `fclkit.run`, on the digits' own images."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import fclkit
+from fclkit import FclkitError, Scenario
+from fclkit._utils import trees
+from fclkit.data import lazy
+from fclkit.experiment import estimates, loop, provenance
+from fclkit.reporting import parameters
+
+NAMES = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "central"]
+OWN = {
+    "glfc": {"inversion_steps": 1, "perturbation_steps": 1},
+    "fedspace": {"fractal_classes": 4, "fractal_images": 2},
+}
+
+
+@pytest.fixture(scope="module")
+def data():
+    return fclkit.load("digits", classes=4, per_class=12)
+
+
+def run(scenario, names, model="resnet18", **options):
+    shared = {"image_size": 8, "augment": False, "learning_rate": 0.01, "batch_size": 8}
+    settings = {name: shared | OWN.get(name, {}) for name in names if name in NAMES}
+    return fclkit.run(scenario, names, model=model, settings=settings, **options)
+
+
+def test_all_learn_under_their_own_row_names(data):
+    done = run(Scenario.si_blurry(data, 1, 2, alpha=100), ["afcl", *NAMES], rounds=3, epochs=3)
+    assert done.table().index[:3].tolist() == ["AFCL", "FedAvg (resnet18)", "FedProx (resnet18)"]
+    assert done.table()["pooled accuracy"].min() > 75
+    assert done.results["central"]["bytes_sent"] == 48 * (3 * 8 * 8 + 8)
+    assert "tuned" not in done.results["ewc"]["setting_sources"].values()  # that was on features
+
+
+@pytest.mark.parametrize("name", ["ewc", "glfc", "fedspace"])
+def test_an_interrupted_run_resumes_to_the_same_weights(data, name, monkeypatch, capsys):
+    scenario = Scenario.private_classes(data, tasks=2, clients=2, per_task=1)
+    options = {"budget": (2, 1), "participation": 0.5}
+    monkeypatch.setattr(estimates, "seconds", lambda *_: None)
+    whole = run(scenario, [name], **options)
+    save, saves = trees.save, itertools.count(1)
+
+    def interrupted(*arguments):
+        save(*arguments)
+        if next(saves) in (1, 3):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(trees, "save", interrupted)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            run(scenario, [name], **options, cache=True)
+    resumed = run(scenario, [name], **options, cache=True)
+    assert "resuming after round 3" in capsys.readouterr().err
+    assert torch.equal(resumed.models[name].weights, whole.models[name].weights)
+    for key in ("bytes_sent", "bytes_stored", "all_seen"):
+        assert resumed.results[name][key] == whole.results[name][key]
+
+
+def test_training_never_decodes_more_than_a_batch(data, monkeypatch):
+    sizes, index = [], lazy.LazyImages.__getitem__
+    monkeypatch.setattr("fclkit.baselines.endtoend.network.PIXELS_AT_ONCE", 8 * 8 * 8)
+    monkeypatch.setattr(
+        lazy.LazyImages, "__getitem__", lambda *a: sizes.append(len(x := index(*a))) or x
+    )
+    run(Scenario.si_blurry(data, 2, 1), ["ewc", "glfc", "fedspace"], budget=(1, 1))
+    assert max(sizes) == 8
+
+
+def test_the_estimate_counts_inversion_and_fractals_without_doing_them(data, monkeypatch, capsys):
+    monkeypatch.setitem(OWN, "glfc", {"inversion_steps": 10**9})
+    monkeypatch.setitem(OWN, "fedspace", {"fractal_classes": 1000, "fractal_images": 10**9})
+    monkeypatch.setattr(loop.Training, "run", lambda *_: 1 / 0)
+    for name in ("glfc", "fedspace"):
+        with pytest.raises(ZeroDivisionError):
+            run(Scenario.si_blurry(data, 2, 2), [name])
+        assert f"days ({name} " in capsys.readouterr().err
+
+
+def test_the_cache_tells_models_apart_and_lapses_with_either_subpackage(
+    data, monkeypatch, tmp_path
+):
+    scenario, options = Scenario.si_blurry(data, 1, 1), {"budget": (1, 1), "cache": True}
+    models = ("resnet18", "resnet18-scratch", "resnet18")
+    assert [bool(run(scenario, ["fedavg"], m, **options).cached) for m in models] == [0, 0, 1]
+    monkeypatch.setattr(provenance, "PACKAGE", tmp_path)
+    digests = {provenance.code_digest("fclkit.baselines.endtoend.glfc")}
+    for folder in ("endtoend", "baselines"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "edited.py").write_text(folder)
+        digests.add(provenance.code_digest("fclkit.baselines.endtoend.glfc"))
+    assert len(digests) == 3
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"model": "resnet18", "dataset": __file__}, "model=resnet18 trains on images"),
+        ({"model": "resnet18", "dataset": __file__, "methods": "afcl,glfc"}, "glfc trains on"),
+        ({"dataset": __file__, "methods": "fedmgp"}, "fedmgp trains on images"),
+        ({"model": "resnet18", "methods": "afcl"}, "names none of them"),
+        ({"model": "resnet"}, "resnet18-scratch"),
+        ({"model": "resnet18", "settings": {"fedavg": {"hidden": 8}}}, "hidden"),
+        ({"settings": {"fedavg": {"image_size": 8}}}, "image_size"),
+    ],
+)
+def test_what_cannot_run_is_refused_from_the_parameters_alone(given, cause):
+    with pytest.raises(FclkitError, match=cause):
+        parameters.check(given)
+
+
+@pytest.mark.cuda
+def test_cuda_agrees_with_the_cpu(data):
+    scenario = Scenario.si_blurry(data, 2, 2, alpha=100)
+    cpu, cuda = (run(scenario, NAMES, device=device) for device in ("cpu", "cuda"))
+    for name in NAMES:
+        assert np.mean(cpu.predictions[name] == cuda.predictions[name]) > 0.8
