@@ -1,7 +1,6 @@
 """What the notebooks share: checked parameters, computed prose, checks and result.json."""
 
 import hashlib
-import re
 from collections.abc import Collection
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +9,7 @@ from typing import Any
 from IPython import get_ipython
 from IPython.display import display
 
+from fclkit._utils.escaping import markdown_text as text
 from fclkit.data.backbones.checkpoints import check_backbone
 from fclkit.errors import unknown
 from fclkit.reporting import records
@@ -60,17 +60,6 @@ def say(markdown: str) -> None:
 def finding(markdown: str) -> None:
     """Show computed prose, which the HTML report also lifts to its top."""
     display({"text/markdown": markdown}, raw=True, metadata={"fclkit": {"finding": True}})
-
-
-def text(words: object) -> str:
-    """A user's words as Markdown that shows them as they are. Not for use inside backticks."""
-
-    def entity(match: re.Match[str]) -> str:
-        code = f"&#{ord(match[0])};"
-        # MathJax reads the rendered page, but never across an element.
-        return f"<span>{code}</span>" if match[0] in "$\\" else code
-
-    return re.sub(r"[\\`*_\[\]<>&#|~$!:@]", entity, " ".join(str(words).split()))
 
 
 def check(what: str, value: Any, *, below: float | None = None, above: float | None = None) -> None:

@@ -27,6 +27,17 @@ _LATEX = {
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
+def markdown_text(words: object) -> str:
+    """A user's words as Markdown that shows them as they are. Not for use inside backticks."""
+
+    def entity(match: re.Match[str]) -> str:
+        code = f"&#{ord(match[0])};"
+        # MathJax reads the rendered page, but never across an element.
+        return f"<span>{code}</span>" if match[0] in "$\\" else code
+
+    return re.sub(r"[\\`*_\[\]<>&#|~$!:@]", entity, " ".join(str(words).split()))
+
+
 def spreadsheet_text(value: Any) -> Any:
     """`value`, behind an apostrophe if it is text that a spreadsheet would take for a formula."""
     risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@"))
