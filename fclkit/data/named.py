@@ -13,7 +13,7 @@ import numpy as np
 
 from fclkit.data.dataset import held_out
 from fclkit.data.downloads import Download, fetch, roots
-from fclkit.data.images import Images
+from fclkit.data.images import Images, Pictures
 from fclkit.data.readers import folders
 from fclkit.errors import FclkitError
 
@@ -148,7 +148,7 @@ OFFICIAL = {
 }
 
 
-def read(name: str) -> tuple[Parts, tuple[str, ...], list[str]]:
+def read(name: str) -> Pictures:
     """The parts with integer labels, the classes' names, and what a reader must know."""
     parts = _digits() if name == "digits" else _find(name) or _download(name)
     notes = []
@@ -169,7 +169,7 @@ def read(name: str) -> tuple[Parts, tuple[str, ...], list[str]]:
         part: Images(images.items, np.array([codes[label] for label in images.labels.tolist()]))
         for part, images in parts.items()
     }
-    return numbered, tuple(names), notes
+    return Pictures(numbered, tuple(names), notes)
 
 
 def _digits() -> Parts:

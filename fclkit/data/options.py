@@ -57,3 +57,7 @@ class Options(Record):
     categories: Names = ()
     missing: Literal["refuse", "indicate"] = "refuse"
     encoding: Name | None = None
+
+    def given(self, *names: str) -> str:
+        """Those of these options that do not have their defaults, for a message."""
+        return " and ".join(self.model_dump(include=set(names), exclude_defaults=True))

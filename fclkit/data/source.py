@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch.nn.functional import interpolate
 
 from fclkit._utils.files import StrPath
-from fclkit._utils.rules import check_size
+from fclkit._utils.limits import check_size
 from fclkit.data import named
 from fclkit.data.backbones import cache
 from fclkit.data.backbones.checkpoints import check_backbone, open_network
 from fclkit.data.batches import Batch, Source
-from fclkit.data.images import Images, Item, decode, is_grey
+from fclkit.data.images import Images, Item, Pictures, decode, is_grey
 from fclkit.data.names import NAMES, check_dataset
 from fclkit.data.options import Options
 from fclkit.data.readers import folders
@@ -21,7 +23,9 @@ from fclkit.data.readers.arrays import open_npz
 from fclkit.data.slices import Slice
 from fclkit.errors import FclkitError
 
-__all__ = ["Batch", "Source", "open_source"]
+FOR_IMAGES = ("backbone", "preprocessing", "size", "bits")
+FOR_COLUMNS = ("client", "task", "group", "ignore", "keep", "categories")
+SIDES = {"digits": 8, "mnist": 28, "cifar10": 32, "cifar100": 32, "tiny-imagenet": 64}
 
 
 def open_source(
@@ -39,30 +43,25 @@ def open_source(
     features by name, in that order. `cut` applies to images alone, which are dear to read.
     """
     text, backbone = check_dataset(path), check_backbone(options.backbone)
-    file, names = Path(text), None
-    if text in NAMES:
-        parts, names, notes = named.read(text)
-        backbone = "pixels" if backbone == "auto" and text in ("digits", "mnist") else backbone
-    elif file.is_dir():
-        parts, notes = folders.labelled(file) if labelled else folders.unlabelled(file)
-    elif folders.is_image(file) and not labelled:
-        parts, notes, file = {"test": Images([file], np.zeros(1))}, [], file.parent
-    else:
-        source = _open_file(file, options, labelled, columns)
-        if backbone != "auto":
-            unused = f"backbone={Path(backbone).name} was not used: this file holds features."
-            source = replace(source, notes=(*source.notes, unused))
-        return source
+    found, root = _read(text, options, labelled, columns)
+    is_table = isinstance(found, Source) and found.columns is not None
+    if not is_table and (roles := options.given(*FOR_COLUMNS)):
+        raise FclkitError(f"{text} is no table, so it has no use for {roles}. Leave that out.")
+    if isinstance(found, Source):
+        unused = options.given(*FOR_IMAGES)
+        notes = (f"{unused} was not used: this file holds features.",) if unused else ()
+        return replace(found, notes=found.notes + notes)
 
+    parts = found.parts
     if cut and "train" in parts:
         masks = cut.masks({part: images.labels for part, images in parts.items()})
         parts = {part: images[masks[part]] for part, images in parts.items()}
-    root = None if text in NAMES else file
-    source = (
-        _pixels(parts)
-        if backbone == "pixels"
-        else _embedded(parts, backbone, options.device, blocks)
-    )
+    if options.bits and root:
+        parts = {part: images.with_bits(options.bits) for part, images in parts.items()}
+    if backbone == "pixels" or (backbone == "auto" and text in ("digits", "mnist")):
+        source = _pixels(parts, options)
+    else:
+        source = _embedded(parts, text, backbone, options, blocks)
 
     def batches() -> Iterator[Batch]:
         chunks = ((images, rows) for images in parts.values() for rows in images.chunks())
@@ -70,32 +69,52 @@ def open_source(
             files = root and [Path(str(i)).relative_to(root).as_posix() for i in images.items[rows]]
             yield replace(batch, y=images.labels[rows] if labelled else None, files=files or None)
 
-    items = {part: images.items for part, images in parts.items()}
-    return replace(source, batches=batches, notes=tuple(notes), class_names=names, images=items)
-
-
-def _open_file(
-    file: Path, options: Options, labelled: bool, columns: Sequence[str] | None
-) -> Source:
-    if file.suffix.lower() == ".npz":
-        return open_npz(file, labelled)
-    from fclkit.data.readers import tables  # Arrow is slow to import
-
-    if tables.is_table(file):
-        return tables.open_table(file, options, labelled, columns)
-    raise FclkitError(
-        f"{file} is not a kind of data that is read. Give a folder of class folders (unpack an "
-        f"archive first), or save it as one of: .npz, .csv, .tsv, .xlsx, .parquet."
+    return replace(
+        source,
+        batches=batches,
+        notes=tuple(found.notes),
+        class_names=found.class_names,
+        images={part: images.items for part, images in parts.items()},
     )
 
 
-def _embedded(parts: dict[str, Images], backbone: str, device: str, blocks: bool) -> Source:
-    network = open_network("resnet18" if backbone == "auto" else backbone, device)
-    widths = network.block_widths if blocks else {}
+def _read(
+    text: str, options: Options, labelled: bool, columns: Sequence[str] | None
+) -> tuple[Source | Pictures, Path | None]:
+    """Features or images, and the folder that holds the images if they are the user's files."""
+    file = Path(text)
+    if text in NAMES:
+        return named.read(text), None
+    if file.is_dir():
+        return folders.labelled(file) if labelled else folders.unlabelled(file), file
+    if folders.is_image(file) and not labelled:
+        return Pictures({"test": Images([file], np.zeros(1))}, None, []), file.parent
+    if file.suffix.lower() == ".npz":
+        return open_npz(file, labelled), None
+    from fclkit.data.readers import tables  # Arrow is slow to import
+
+    if tables.is_table(file):
+        return tables.open_table(file, options, labelled, columns), None
+    raise FclkitError(
+        f"{file} is not a kind of data that is read. Give a folder of class folders (unpack an "
+        "archive first), or save it as one of: .npz, .csv, .tsv, .xlsx, .parquet."
+    )
+
+
+def _embedded(
+    parts: dict[str, Images], name: str, backbone: str, options: Options, blocks: bool
+) -> Source:
+    backbone = "resnet18" if backbone == "auto" else backbone
+    how = {"preprocessing": options.preprocessing, "size": options.size}
+    network = open_network(backbone, options.device, **how)
+    widths, made = network.block_widths if blocks else {}, network.description
+    if options.preprocessing == "antialiased" and SIDES.get(name, inf) <= network.side:
+        # Nothing shrinks, so the features are those of "stretch", and share its entries.
+        made = made | {"preprocessing": str(network.preprocessor._replace(how="bilinear"))}
 
     def batches() -> Iterator[Batch]:
         for part, images in parts.items():
-            for batch in cache.features(images, network, bool(widths)):
+            for batch in cache.features(images, network, made, bool(widths)):
                 yield replace(batch, part=part)
 
     return Source(
@@ -103,21 +122,29 @@ def _embedded(parts: dict[str, Images], backbone: str, device: str, blocks: bool
     )
 
 
-def _pixels(parts: dict[str, Images]) -> Source:
+def _pixels(parts: dict[str, Images], options: Options) -> Source:
+    if options.preprocessing not in ("antialiased", "stretch"):
+        raise FclkitError(
+            "The backbone is pixels, which has no such preprocessing. Leave that out, or name a "
+            "network, as in backbone=resnet18."
+        )
     items = [item for images in parts.values() for item in images.items]
     channels = 1 if all(map(is_grey, items)) else 3
-    size = decode(items[0]).shape[1:]
+    size = (options.size,) * 2 if options.size else decode(items[0]).shape[1:]
     shape = size if channels == 1 else (3, *size)
     check_size(prod(shape))
 
     def flat(item: Item) -> np.ndarray:
-        pixels = decode(item)
+        pixels = decode(item)[:channels]
+        if options.size:
+            image, smooth = torch.from_numpy(pixels)[None], options.preprocessing != "stretch"
+            pixels = interpolate(image, size, mode="bilinear", antialias=smooth)[0].numpy()
         if pixels.shape[1:] != size:
             raise FclkitError(
                 f"{item} is {pixels.shape[2]} × {pixels.shape[1]} pixels, but {items[0]} is "
-                f"{size[1]} × {size[0]}. Resize the images alike, or use backbone=resnet18."
+                f"{size[1]} × {size[0]}. Give one size, as in size=32, or use backbone=resnet18."
             )
-        return pixels[:channels].ravel()
+        return pixels.ravel()
 
     def batches() -> Iterator[Batch]:
         for part, images in parts.items():

@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -66,3 +69,21 @@ def test_chunks_cover_every_image_once_in_order(runs):
     chunks = [rows[chunk] for chunk in Images(rows, labels).chunks()]
     assert [row for chunk in chunks for row in chunk] == rows
     assert all(0 < len(chunk) <= CHUNK for chunk in chunks)
+
+
+def test_dark_16_bit_colour_is_refused_since_its_lower_bits_are_out_of_reach(tmp_path):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    def save(pixels):
+        rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+        head = chunk(b"IHDR", struct.pack(">2I5B", 6, 4, 16, 2, 0, 0, 0))
+        body = chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+        (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + head + body)
+        return tmp_path / "deep.png"
+
+    assert np.allclose(decode(save(COLOUR * np.uint16(257))), COLOUR.transpose(2, 0, 1) / 255)
+    with pytest.raises(FclkitError, match="16 bits a colour"):
+        decode(save(COLOUR * np.uint16(16)))

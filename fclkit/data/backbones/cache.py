@@ -27,14 +27,16 @@ FORMAT = 1  # part of the folder's name, so no version ever meets another's entr
 Arrays = dict[str, np.ndarray]
 
 
-def features(images: Images, network: "Network", blocks: bool = False) -> Iterator[Batch]:
-    """The features of each chunk in turn: from the cache, or extracted and then kept."""
+def features(
+    images: Images, network: "Network", made: dict[str, str], blocks: bool = False
+) -> Iterator[Batch]:
+    """The features of each chunk in turn: from the cache, or extracted and kept under `made`."""
     kinds = ("pooled", "blocks") if blocks else ("pooled",)
     first, holds_lock = None, False
     with ExitStack() as stack:
         bar = stack.enter_context(progress.bar(len(images.items), network.name, "image"))
         for rows in images.chunks():
-            entry = _entry(images.items[rows], network.description)
+            entry = _entry(images.items[rows], made)
             first = first or entry
             paths = {kind: entry.with_suffix(f".{kind}.safetensors") for kind in kinds}
             found = _read_all(paths)
@@ -44,10 +46,10 @@ def features(images: Images, network: "Network", blocks: bool = False) -> Iterat
                 holds_lock, found = True, _read_all(paths)
             if len(found) < len(kinds):
                 start = time.perf_counter()
-                made = network.extract(images.items[rows], blocks)
+                extracted = network.extract(images.items[rows], blocks)
                 seconds = np.array([time.perf_counter() - start])
                 for kind in paths.keys() - found.keys():
-                    found[kind] = {"x": made[kind], "seconds": seconds}
+                    found[kind] = {"x": extracted[kind], "seconds": seconds}
                     _write(paths[kind], found[kind])
             bar.update(rows.stop - rows.start)
             pooled, inner = found["pooled"], found["blocks"]["x"] if blocks else None

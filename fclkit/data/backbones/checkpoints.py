@@ -34,7 +34,8 @@ def check_backbone(name: object) -> str:
     return text
 
 
-def open_network(name: str, device: str = "auto") -> "Network":
+def open_network(name: str, device: str = "auto", **how: Any) -> "Network":
+    """`how` may hold a `preprocessing` and a `size`."""
     import_timm()  # before the network's module does, which would not be quiet
     import torch
 
@@ -42,13 +43,15 @@ def open_network(name: str, device: str = "auto") -> "Network":
 
     if _is_transformer(name):
         pretrained = transformer.load(name)
-        return Network(ClassToken(pretrained), pretrained.name, device)
+        return Network(ClassToken(pretrained), pretrained.name, device, **how)
     architecture, checkpoint = _parse(name)
     with torch.random.fork_rng(devices=[]):  # building a model draws from the user's generator
         if checkpoint:
             model = _from_file(architecture, checkpoint)
-            return Network(model, f"{architecture.partition('.')[0]}:{checkpoint.name}", device)
-        return Network(_from_hub(architecture), architecture, device)
+            return Network(
+                model, f"{architecture.partition('.')[0]}:{checkpoint.name}", device, **how
+            )
+        return Network(_from_hub(architecture), architecture, device, **how)
 
 
 def _is_transformer(text: str) -> bool:

@@ -9,12 +9,14 @@ import torch
 from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
-from torchvision.transforms.functional import normalize, resize
+from torchvision.transforms.functional import normalize
 
 from fclkit._utils import devices
+from fclkit.data.backbones.preprocessing import preprocessor
 from fclkit.data.backbones.speedups import fold_batch_norms, use_winograd
 from fclkit.data.backbones.transformer import Pretrained
 from fclkit.data.images import Item, decode
+from fclkit.data.options import Preprocessing
 from fclkit.errors import FclkitError
 
 # Name: stage, block, and the side of the grid that its output is averaged to.
@@ -40,6 +42,7 @@ class ClassToken(nn.Module):
             "input_size": (3, *pretrained.size),
             "mean": pretrained.mean,
             "std": pretrained.std,
+            **pretrained.evaluation,
         }
         # DINOv2 fits its position embeddings to the image unasked.
         self._options = {"interpolate_pos_encoding": True} if config.model_type == "vit" else {}
@@ -52,19 +55,36 @@ class ClassToken(nn.Module):
 class Network:
     """It takes `model` over, and rewrites it when the first image comes."""
 
-    def __init__(self, model: nn.Module, name: str, device: str = "auto") -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        name: str,
+        device: str = "auto",
+        preprocessing: Preprocessing = "antialiased",
+        size: int | None = None,
+    ) -> None:
         self.name = name
         self._model = model.eval().requires_grad_(False)
         self._device = devices.resolve(device)
         config: dict = model.pretrained_cfg  # type: ignore[assignment]
-        self._size = list(config["input_size"][1:])
-        self._mean, self._std = list(config["mean"]), list(config["std"])
+        self.preprocessor = preprocessor(config, preprocessing, size)
         self.description = {
             "backbone": config["architecture"],
             "checkpoint": _weights_hash(model),
-            "preprocessing": f"RGB in [0, 1], bilinear to {self._size[0]}x{self._size[1]}, "
-            f"mean {self._mean}, std {self._std}",
+            "preprocessing": str(self.preprocessor),
         }
+        sides = self.preprocessor.sides
+        self.side = min(sides)
+        if config.get("fixed_input_size") and sides != list(config["input_size"][1:]):
+            if not hasattr(model, "set_input_size"):
+                raise self._wrong_size()
+            model.set_input_size(img_size=tuple(sides))  # type: ignore[operator]
+
+    def _wrong_size(self) -> FclkitError:
+        return FclkitError(
+            f"{self.name} cannot take images of {self.side} pixels a side. "
+            "Give another size, or leave it out."
+        )
 
     @cached_property
     def _inner(self) -> dict[str, nn.Module]:
@@ -125,9 +145,9 @@ class Network:
         return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
     def _prepare(self, items: list[Item]) -> Tensor:
-        images = (torch.from_numpy(decode(item))[None].to(self._device) for item in items)
-        x = torch.cat([resize(one, self._size, antialias=False) for one in images])  # bilinear
-        x = normalize(x, self._mean, self._std, inplace=True)
+        resize, _, mean, std, _ = self.preprocessor
+        images = (torch.from_numpy(decode(item)).to(self._device) for item in items)
+        x = normalize(torch.stack([resize(one) for one in images]), mean, std, inplace=True)
         return x.contiguous(memory_format=torch.channels_last)
 
 

@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from PIL.Image import Resampling
+
 from fclkit.errors import FclkitError
 
 VIT, DINOV2 = "google/vit-base-patch16-224", "facebook/dinov2-small"
@@ -28,6 +30,7 @@ class Pretrained:
     size: list[int]  # height and width
     mean: list[float]
     std: list[float]
+    evaluation: dict[str, Any]  # how its own processor resizes and crops, in timm's words
 
 
 def is_on_hub(name: str) -> bool:
@@ -65,7 +68,7 @@ def load(name: str, attention: str = "sdpa") -> Pretrained:
 
     folder = _fetch(name) if is_on_hub(name) else _folder(name)
     kind = _check_folder(folder, name)
-    size, mean, std = _preprocessing(folder)
+    preprocessing = _preprocessing(folder)
     builder, options = MODELS[kind]
     try:
         with _quiet(), torch.random.fork_rng(devices=[]):
@@ -90,7 +93,7 @@ def load(name: str, attention: str = "sdpa") -> Pretrained:
             f"or of another shape, such as {unfit[0]}. Save the model again with save_pretrained."
         )
     shown = name if is_on_hub(name) else f"{kind}:{folder.absolute().name}"
-    return Pretrained(shown, model.eval().requires_grad_(False), size, mean, std)
+    return Pretrained(shown, model.eval().requires_grad_(False), *preprocessing)
 
 
 def _folder(name: str) -> Path:
@@ -138,8 +141,8 @@ def _fetch(name: str) -> Path:
     return Path(fetched[0]).parent
 
 
-def _preprocessing(folder: Path) -> tuple[list[int], list[float], list[float]]:
-    """The size that the model's own processor ends with, and its mean and deviation."""
+def _preprocessing(folder: Path) -> tuple[list[int], list[float], list[float], dict[str, Any]]:
+    """The size that the model's own processor ends with, its mean and deviation, and its way."""
     file = folder / "preprocessor_config.json"
     try:
         config = json.loads(file.read_bytes())
@@ -148,7 +151,13 @@ def _preprocessing(folder: Path) -> tuple[list[int], list[float], list[float]]:
         mean, std = [0.0] * 3, [1.0] * 3
         if config.get("do_normalize", True):
             mean, std = config["image_mean"], config["image_std"]
-        return list(map(int, sides)), list(map(float, mean)), list(map(float, std))
+        evaluation = {"crop_pct": 1.0, "crop_mode": "squash"}
+        if config.get("do_center_crop"):
+            before = config["size"]
+            shorter = min(before.values()) if isinstance(before, dict) else before
+            evaluation = {"crop_pct": sides[0] / shorter}
+        evaluation["interpolation"] = Resampling(config.get("resample", 2)).name.lower()
+        return list(map(int, sides)), list(map(float, mean)), list(map(float, std)), evaluation
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise FclkitError(
             f"{file} gives no fixed size, image_mean and image_std ({_cause(error)}). Copy it "

@@ -1,4 +1,4 @@
-"""Features in a .npz file, read a few rows at a time."""
+"""Features or images in a .npz file, read a few rows at a time."""
 
 import shutil
 from collections.abc import Iterator
@@ -13,22 +13,27 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from fclkit._utils.rules import check_size
+from fclkit._utils.limits import check_size
 from fclkit._utils.wording import listing
 from fclkit.data.batches import Batch, Source, batch_rows
+from fclkit.data.images import Images, Pictures
 from fclkit.errors import FclkitError
 
+Shape = tuple[int, ...]
+PARTS = ("train", "val", "test")
 KEYS = {  # by spelling, in lower case and by preference
     **{key: key for key in ("train_x", "train_y", "test_x", "test_y", "classes")},
     **{f"{axis}_{part}": f"{part}_{axis}" for part in ("train", "test") for axis in "xy"},
+    **{f"{part}_images": f"{part}_x" for part in PARTS},  # as MedMNIST has them
+    **{f"{part}_labels": f"{part}_y" for part in PARTS},
     **{axis: f"train_{axis}" for axis in "xy"},
 }
 
 
-def open_npz(path: Path, labelled: bool) -> Source:
+def open_npz(path: Path, labelled: bool) -> Source | Pictures:
     with _opened(path) as archive:
         held, keys = _held(archive), _keys(archive)
-        parts = [part for part in ("train", "test") if {f"{part}_x", f"{part}_y"} & set(keys)]
+        parts = [part for part in PARTS if {f"{part}_x", f"{part}_y"} & set(keys)]
         needed = [f"{part}_{axis}" for part in parts or ["train"] for axis in "xy"[: 1 + labelled]]
         if missing := [key for key in needed if key not in keys]:
             raise FclkitError(
@@ -36,24 +41,37 @@ def open_npz(path: Path, labelled: bool) -> Source:
                 "train_y, and if you wish test_x, test_y and classes."
             )
         shapes = {key: _shape(path, archive, key) for key in needed}
-        width = _check_shapes(path, shapes)
+        row = _check_shapes(path, shapes, _holds_bytes(archive, parts))
         names = _class_names(path, archive, parts) if labelled and "classes" in keys else None
+    others = [name for name in held if name not in keys.values()]
+    notes = [f"These arrays were passed over: {listing(others)}."] if others else []
+
+    def labels(archive: ZipFile, part: str, step: int) -> Iterator[np.ndarray]:
+        for index, y in enumerate(_rows(archive, f"{part}_y", step)):
+            yield _labels(y.ravel(), names, f"{path}: {keys[f'{part}_y']}", index * step)
+
+    def images(archive: ZipFile, part: str) -> Images:
+        pixels = _mapped(archive, f"{part}_x")
+        y = next(labels(archive, part, len(pixels))) if labelled else np.zeros(len(pixels))
+        return Images(list(pixels[..., 0] if row[2:] == (1,) else pixels), y)
 
     def batches() -> Iterator[Batch]:
-        step = batch_rows(width)
+        step = batch_rows(row[0])
         with _opened(path) as archive:
             for part in parts:
                 xs = _rows(archive, f"{part}_x", step)
-                ys = _rows(archive, f"{part}_y", step) if labelled else repeat(None)
+                ys = labels(archive, part, step) if labelled else repeat(None)
                 for index, (x, y) in enumerate(zip(xs, ys, strict=labelled)):
                     x = _features(x, f"{path}: {keys[f'{part}_x']}", index * step)
-                    if y is not None:
-                        y = _labels(y.ravel(), names, f"{path}: {keys[f'{part}_y']}", index * step)
                     yield Batch(x, y, part=part)
 
-    others = [name for name in held if name not in keys.values()]
-    notes = (f"These arrays were passed over: {listing(others)}.",) if others else ()
-    return Source(batches, notes=notes, class_names=names)
+    if len(row) == 1:
+        return Source(batches, notes=tuple(notes), class_names=names)
+    with _opened(path) as archive:
+        found = {part: images(archive, part) for part in parts if shapes[f"{part}_x"][0]}
+    if "val" in found and "test" not in found:
+        found["test"] = found.pop("val")
+    return Pictures(found, names, notes)
 
 
 @contextmanager
@@ -115,24 +133,41 @@ def _shape(path: Path, archive: ZipFile, key: str) -> tuple[int, ...]:
     return shape
 
 
-def _check_shapes(path: Path, shapes: dict[str, tuple[int, ...]]) -> int:
-    """The width that all parts share."""
-    widths = {shape[1:] for key, shape in shapes.items() if key.endswith("_x")}
-    width = widths.pop()
-    labels_fit = all(
-        shape in (shapes[f"{key[:-1]}x"][:1], (*shapes[f"{key[:-1]}x"][:1], 1))
-        for key, shape in shapes.items()
-        if key.endswith("_y")
-    )
-    if widths or len(width) != 1 or not width[0] or not labels_fit:
-        found = ", ".join(f"{key} is {shape}" for key, shape in shapes.items())
+def _holds_bytes(archive: ZipFile, parts: list[str]) -> bool:
+    with _array(archive, f"{parts[0]}_x") as file:
+        return _header(file)[2] == np.uint8
+
+
+def _check_shapes(path: Path, shapes: dict[str, Shape], holds_bytes: bool) -> Shape:
+    """The shape of a row, which all parts share."""
+    row, *others = {shape[1:] for key, shape in shapes.items() if key.endswith("_x")}
+    pairs = [(shapes[f"{key[:-1]}x"], y) for key, y in shapes.items() if key.endswith("_y")]
+    found = ", ".join(f"{key} is {shape}" for key, shape in shapes.items())
+    if any(len(y) == 2 and y[1] > 1 for _, y in pairs):
         raise FclkitError(
-            f"{path}: {found}. Features must be (rows, width), of one width, with one label a row."
+            f"{path}: {found}. Labels of several columns are multi-label, and a row can have "
+            "only one class here. Save one column, or for one-hot labels their argmax."
+        )
+    is_image = holds_bytes and len(row) > 1 and row[2:] in ((), (1,), (3,))
+    labels_fit = all(y in (x[:1], (*x[:1], 1)) for x, y in pairs)
+    if others or not (len(row) == 1 or is_image) or not all(row) or not labels_fit:
+        raise FclkitError(
+            f"{path}: {found}. Features must be (rows, width), and images uint8 of (rows, height, "
+            "width) or (rows, height, width, 3). All parts need one shape, and one label a row."
         )
     if not any(shape[0] for shape in shapes.values()):
         raise FclkitError(f"{path} has no rows. Check what was saved.")
-    check_size(width[0])
-    return width[0]
+    if not is_image:
+        check_size(row[0])
+    return row
+
+
+def _mapped(archive: ZipFile, key: str) -> np.ndarray:
+    """Unpacked to a temporary file, since images may not fit in memory."""
+    with _array(archive, key) as file, TemporaryFile() as spool:
+        shape, by_column, dtype = _header(file)
+        shutil.copyfileobj(file, spool)
+        return np.asarray(np.memmap(spool, dtype, "r", 0, shape, "F" if by_column else "C"))
 
 
 def _rows(archive: ZipFile, key: str, step: int) -> Iterator[np.ndarray]:

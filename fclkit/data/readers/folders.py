@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 
 from fclkit._utils.wording import listing
-from fclkit.data.images import Images
+from fclkit.data.images import Images, Pictures
 from fclkit.data.names import tidy
 from fclkit.errors import FclkitError
 
@@ -30,7 +30,7 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def labelled(root: Path) -> tuple[dict[str, Images], list[str]]:
+def labelled(root: Path) -> Pictures:
     """The images of each part, labelled by their class folders; and what was passed over."""
     files, notes = _images_under(root)
     depth = 0
@@ -53,14 +53,16 @@ def labelled(root: Path) -> tuple[dict[str, Images], list[str]]:
     notes += _doubts(folders.get("train", []), depth)
     if "val" in parts and "test" not in parts:
         parts["test"] = parts.pop("val")
-    return {part: parts[part] for part in ("train", "val", "test") if part in parts}, notes
+    in_order = {part: parts[part] for part in ("train", "val", "test") if part in parts}
+    return Pictures(in_order, None, notes)
 
 
-def unlabelled(root: Path) -> tuple[dict[str, Images], list[str]]:
+def unlabelled(root: Path) -> Pictures:
     """Every image at any depth. Its folder stands for a label, so that chunks match the cache."""
     files, notes = _images_under(root)
     folders = np.array(["/".join(file[:-1]) for file in files])
-    return {"test": Images([root.joinpath(*file) for file in files], folders)}, notes
+    images = Images([root.joinpath(*file) for file in files], folders)
+    return Pictures({"test": images}, None, notes)
 
 
 File = tuple[str, ...]  # the steps of a path below the root

@@ -36,7 +36,7 @@ def images(tmp_path, write_images):
 def extracted(images, blocks=False, **options):
     """How many images the network saw, once the features are known to be right."""
     network = CountingNetwork(**options)
-    batches = list(cache.features(images, network, blocks))
+    batches = list(cache.features(images, network, network.description, blocks))
     right = np.stack([decode(item).ravel() for item in images.items])
     assert np.array_equal(np.vstack([batch.x for batch in batches]), right)
     assert not blocks or np.array_equal(np.vstack([batch.blocks for batch in batches]), -right)
@@ -58,7 +58,9 @@ def test_another_network_extracts_again(images, key):
 
 
 def test_a_cached_run_reports_the_time_that_extraction_took(images):
-    first, second = ([b.seconds for b in cache.features(images, CountingNetwork())] for _ in "12")
+    first, second = (
+        [b.seconds for b in cache.features(images, CountingNetwork(), {})] for _ in "12"
+    )
     assert first == second
     assert min(first) > 0
 

@@ -3,6 +3,7 @@ from zipfile import ZipFile
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import fclkit
 from fclkit import FclkitError
@@ -111,7 +112,7 @@ def test_the_stream_has_every_row_and_needs_no_labels(saved):
 def test_what_is_not_used_is_declared(saved):
     notes = fclkit.load(saved(val_x=X), backbone="resnet18").notes
     assert "val_x" in notes[0]
-    assert "backbone=resnet18 was not used" in notes[1]
+    assert "backbone was not used" in notes[1]
 
 
 @pytest.mark.parametrize(
@@ -141,3 +142,22 @@ def test_a_damaged_file_is_refused(saved, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(FclkitError, match="Could not read"):
         fclkit.load(path)
+
+
+@pytest.mark.parametrize("shape", [(28, 28), (28, 28, 3)])
+def test_medmnist_gives_the_features_of_the_same_pictures_as_files(tmp_path, small_backbone, shape):
+    generator, arrays = np.random.default_rng(0), {}
+    for part in ("train", "val", "test"):
+        images = generator.integers(256, size=(4, *shape), dtype=np.uint8)
+        arrays |= {f"{part}_images": images, f"{part}_labels": np.uint8([[0], [0], [1], [1]])}
+        for at, image in enumerate(images):
+            (tmp_path / "files" / part / str(at // 2)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(tmp_path / "files" / part / str(at // 2) / f"{at}.png")
+    np.savez_compressed(tmp_path / "med.npz", **arrays)
+    packed, files = (fclkit.load(tmp_path / name, small_backbone) for name in ("med.npz", "files"))
+    assert packed.fingerprint == files.fingerprint
+    assert np.array_equal(packed.train_images, arrays["train_images"])
+
+    np.savez(tmp_path / "chest.npz", **arrays | {"train_labels": np.ones((4, 14), np.uint8)})
+    with pytest.raises(FclkitError, match="multi-label"):
+        fclkit.load(tmp_path / "chest.npz", small_backbone)
