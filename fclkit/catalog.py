@@ -1,31 +1,46 @@
-"""Methods by name: the built-in ones, and users' classes. Only `build_method` imports torch."""
+"""Methods by name: the built-in ones, and users' classes."""
 
+import dataclasses
 import importlib.util
 import inspect
 import json
-import pkgutil
 import sys
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from fclkit._utils import rules
-from fclkit.analytic import settings as analytic
-from fclkit.baselines import settings as baselines
-from fclkit.baselines.endtoend import settings as endtoend
-from fclkit.baselines.fedmgp import settings as fedmgp
+from fclkit._utils.checks import Count, check
+from fclkit.analytic import methods as analytic
+from fclkit.baselines.central import Central
+from fclkit.baselines.endtoend.models import MODELS
+from fclkit.baselines.ewc import EWC
+from fclkit.baselines.fedavg import FedAvg
+from fclkit.baselines.fedmgp.method import FedMGP
+from fclkit.baselines.fedprox import FedProx
+from fclkit.baselines.fedspace import FedSpace
+from fclkit.baselines.glfc import GLFC
 from fclkit.errors import FclkitError, unknown
-from fclkit.fedae import settings as fedae
+from fclkit.fedae.method import FedAE
+from fclkit.method import implements, trait
 
-BUILTINS = analytic.METHODS | fedae.METHODS | baselines.METHODS | fedmgp.METHODS
-
-MODEL = rules.Choice(tuple(endtoend.METHODS))
+# Each is a dataclass whose fields are its settings, with a `label` and a `version`.
+METHODS: dict[str, type[Any]] = {
+    **analytic.METHODS,
+    "fedae": FedAE,
+    "fedavg": FedAvg,
+    "fedprox": FedProx,
+    "ewc": EWC,
+    "glfc": GLFC,
+    "fedspace": FedSpace,
+    "central": Central,
+    "fedmgp": FedMGP,
+}
 
 # The loop's own setting: it overrides the budget for one method that trains in rounds.
 EPOCHS = "epochs"
 
-TAKES = ("features", "blocks", "images")
+Takes = Literal["features", "standardised", "blocks", "images"]
 
 REQUIRED = {
     "start": ("setup",),
@@ -36,42 +51,45 @@ REQUIRED = {
 
 
 def is_builtin(spec: Any) -> bool:
-    return isinstance(spec, str) and spec in BUILTINS
+    return isinstance(spec, str) and spec in METHODS
 
 
-def builtins(model: str | None) -> dict[str, rules.Builtin]:
+def builtins(model: str | None = None) -> dict[str, type[Any]]:
     """With a `model`, the gradient baselines train that image network."""
-    return BUILTINS | endtoend.METHODS[model] if model else BUILTINS
+    return METHODS | MODELS[model] if model else METHODS
+
+
+def settings_of(builtin: type) -> dict[str, dataclasses.Field]:
+    """A built-in class's settings: each has a type, a default, and the metadata of `setting`."""
+    return {field.name: field for field in dataclasses.fields(builtin) if field.init}
 
 
 def on_images(specs: list[Any], model: str | None) -> list[str]:
     """The built-in methods among these that take images."""
-    names = {*fedmgp.METHODS, *(endtoend.METHODS[model] if model else ())}
-    return [spec for spec in specs if is_builtin(spec) and spec in names]
+    return [spec for spec in specs if is_builtin(spec) and builtins(model)[spec].takes == "images"]
 
 
 def check_model(model: Any, specs: list[Any] | None) -> str | None:
     if model is None:
         return None
-    trainers = endtoend.METHODS[MODEL.check("model", model)]
-    if specs is not None and not any(is_builtin(spec) and spec in trainers for spec in specs):
+    if not isinstance(model, str) or model not in MODELS:
+        raise unknown("model", model, MODELS)
+    if specs is not None and not any(is_builtin(spec) and spec in MODELS[model] for spec in specs):
         raise FclkitError(
-            f"model={model} applies to {', '.join(trainers)}, and methods names none of them. "
+            f"model={model} applies to {', '.join(MODELS[model])}, and methods names none of them. "
             "Add one, or drop it. The frozen network of the others is set by backbone."
         )
-    return str(model)
+    return model
 
 
 def takes_blocks(specs: list[Any] | None) -> bool:
-    """Whether data should be loaded with its blocks. It imports the methods."""
-    found = (
-        pkgutil.resolve_name(BUILTINS[spec].path) if is_builtin(spec) else _resolved(spec)
-        for spec in specs or []
-    )
-    return any(getattr(method, "takes", None) == "blocks" for method in found)
+    """Whether data should be loaded with its blocks. It imports users' files."""
+    return any(trait(_resolved(spec), "takes") == "blocks" for spec in specs or [])
 
 
-def _resolved(spec: Any) -> Any:
+def _resolved(spec: Any, model: str | None = None) -> Any:
+    if is_builtin(spec):
+        return builtins(model)[spec]
     return _from_file(spec) if isinstance(spec, str) else spec
 
 
@@ -97,16 +115,16 @@ def check_methods(value: Any) -> list[Any]:
     if not specs:
         raise FclkitError("methods is empty. Name at least one, as in methods=[afcl,fedavg].")
     for spec in specs:
-        if isinstance(spec, str) and spec not in BUILTINS:
+        if isinstance(spec, str) and spec not in METHODS:
             file, _, name = spec.rpartition(":")
             if spec.endswith(".py"):
                 raise FclkitError(f"Name the class in {spec}, as in {spec}:MyMethod.")
             if not (file.endswith(".py") and name.isidentifier()):
-                raise unknown("method", spec, [*BUILTINS, "my_file.py:MyMethod"])
+                raise unknown("method", spec, [*METHODS, "my_file.py:MyMethod"])
             if not Path(file).expanduser().is_file():
                 raise FclkitError(f"There is no file {file}. Check the path in {spec}.")
         elif isinstance(spec, int | float | None):
-            raise unknown("method", spec, BUILTINS)
+            raise unknown("method", spec, METHODS)
         if specs.count(spec) > 1:
             raise FclkitError(f"methods names {settings_key(spec)} twice. Name it once.")
     return specs
@@ -122,43 +140,36 @@ def check_settings(
             f'settings must look like {{"fedprox": {{"mu": 0.1}}}}, not {value!r}. '
             "On the command line that is fedprox.mu=0.1; with papermill, pass it through -y."
         )
-    running = list(BUILTINS if methods is None else map(settings_key, methods))
+    running = list(METHODS if methods is None else map(settings_key, methods))
     checked = {}
     for method, given in value.items():
-        if method in BUILTINS and method not in running:
+        if method in METHODS and method not in running:
             raise FclkitError(f"There are settings for {method}. Add it to methods, or drop them.")
         if method not in running:
             raise unknown("method in settings", method, running)
-        own = {} if method in analytic.METHODS else {EPOCHS: rules.COUNT}
-        known: dict[str, rules.Rule] = dict(own)
-        if method in BUILTINS:
-            known |= {name: one.rule for name, one in builtins(model)[method].settings.items()}
+        known: dict[str, Any] = {EPOCHS: Count}
+        if builtin := builtins(model).get(method):
+            types = {name: field.type for name, field in settings_of(builtin).items()}
+            known = types if builtin.one_shot else known | types
             for name in given.keys() - known.keys():
                 raise unknown(f"{method} setting", name, known or ["(it has none)"])
         checked[method] = {
-            name: known[name].check(f"{method}.{name}", setting) if name in known else setting
+            name: check(f"{method}.{name}", setting, known[name]) if name in known else setting
             for name, setting in given.items()
         }
     return checked
 
 
-def tuned_settings(dataset: str, kind: str, method: str) -> dict[str, Any]:
+def tuned_settings(dataset: str, evaluation: str, method: str) -> dict[str, Any]:
     """What `fclkit.tuning` chose on held-out training rows, if it has run for this case."""
     text = resources.files("fclkit").joinpath("tuned.json").read_text(encoding="utf-8")
-    return (
-        json.loads(text)["tuned"].get(dataset, {}).get(kind, {}).get(method, {}).get("settings", {})
-    )
+    chosen = json.loads(text)["tuned"].get(dataset, {}).get(evaluation, {})
+    return chosen.get(method, {}).get("settings", {})
 
 
 def build_method(spec: Any, settings: Mapping[str, Any], model: str | None = None) -> Any:
     """A method object that follows the protocol, or an error that says what it lacks."""
-    if is_builtin(spec):
-        builtin = builtins(model)[spec]
-        defaults = {name: setting.default for name, setting in builtin.settings.items()}
-        if model and spec in endtoend.METHODS[model]:
-            defaults["pretrained"] = endtoend.PRETRAINED[model]
-        return pkgutil.resolve_name(builtin.path)(**(defaults | dict(settings)))
-    method = _resolved(spec)
+    method = _resolved(spec, model)
     name = settings_key(method)
     if inspect.isclass(method):
         try:
@@ -197,19 +208,17 @@ def _from_file(spec: str) -> Any:
 
 
 def _check_protocol(method: Any, name: str) -> None:
-    from fclkit.method import Method
-
     lacking = []
     for step, arguments in REQUIRED.items():
-        inherited = getattr(type(method), step, None) is getattr(Method, step)
         try:
-            inspect.signature(None if inherited else getattr(method, step)).bind(*arguments)  # type: ignore[arg-type]
-        except (AttributeError, TypeError):
+            function: Any = getattr(method, step) if implements(method, step) else None
+            inspect.signature(function).bind(*arguments)
+        except TypeError:
             lacking.append(f"{step}(self, {', '.join(arguments)})")
     if lacking:
         raise FclkitError(
             f"{name} is not a method yet: it needs {' and '.join(lacking)}. "
             "help(fclkit.Method) says what each step does."
         )
-    if getattr(method, "takes", "features") not in TAKES:
-        raise unknown(f"value of {name}.takes", method.takes, TAKES)
+    check(f"{name}.takes", trait(method, "takes"), Takes)
+    check(f"{name}.version", trait(method, "version"), int | float | str | None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ class Setup:
     # For a method that takes blocks: their widths in column order, if the data has any.
     blocks: dict[str, int] = field(default_factory=dict)
     columns: tuple[str, ...] | None = None  # the features' names, if the data is a table
-    rehearsal: bool = False  # a copy is being timed for an estimate, and may skip one-off work
+    rehearsal: ClassVar[bool] = False  # every run is a real one
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Method(Protocol):
     """A federated continual learner. Subclassing is optional, and so are the attributes."""
 
     name: str = ""  # its row in a table; by default the class's name
+    version: int | None = None  # set it to be cached, and raise it when the results change
     keeps: str = "not stated"  # what it stores between rounds, in words
     sends: str = "not stated"  # what a client uploads, in words
     takes: str = "features"  # "images", or "blocks": a ResNet's inner ones, if the data has them
@@ -90,3 +91,14 @@ class Method(Protocol):
     def restore(self, state: Any) -> None:
         """Optional: after `start`, take up what `state` returned. Tensors are on the CPU."""
         return None
+
+
+def trait(method: Any, name: str) -> Any:
+    """An optional attribute of the protocol, or its default."""
+    return getattr(method, name, getattr(Method, name))
+
+
+def implements(method: Any, step: str) -> bool:
+    """Whether the method has this step, beyond the empty one that it may inherit."""
+    inherited = getattr(type(method), step, None) is getattr(Method, step)
+    return hasattr(method, step) and not inherited

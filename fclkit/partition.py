@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from fclkit._utils import rules
+from fclkit._utils.checks import Clients, Positive, Seed, Share, Tasks, check
 from fclkit.errors import FclkitError
 
 __all__ = ["dirichlet", "iid", "per_class_dirichlet", "si_blurry"]
@@ -31,8 +31,8 @@ def si_blurry_homes(
     labels: ArrayLike, tasks: int, disjoint: float, blurry: float, seed: int
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """`si_blurry`, and the home task of each class in sorted order."""
-    tasks = rules.TASKS.check("tasks", tasks)
-    disjoint, blurry = rules.SHARE.check("disjoint", disjoint), rules.SHARE.check("blurry", blurry)
+    tasks = check("tasks", tasks, Tasks)
+    disjoint, blurry = check("disjoint", disjoint, Share), check("blurry", blurry, Share)
     generator = seeded(seed)
     by_class = shuffled_classes(labels, generator)
     if tasks > len(by_class):
@@ -65,7 +65,7 @@ def dirichlet(
     When a class runs out, those who asked for it share it, and fill up from their mix over the
     classes that are left. Sizes differ by one row at most.
     """
-    clients, alpha = rules.CLIENTS.check("clients", clients), rules.ALPHA.check("alpha", alpha)
+    clients, alpha = check("clients", clients, Clients), check("alpha", alpha, Positive)
     generator = seeded(seed)
     by_class = shuffled_classes(labels, generator)
     left = np.array([len(rows) for rows in by_class], dtype=int)
@@ -89,7 +89,7 @@ def per_class_dirichlet(
     labels: ArrayLike, clients: int = 5, alpha: float = 0.1, seed: int = 0
 ) -> list[np.ndarray]:
     """Each class is shared out by Dirichlet(alpha), so sizes differ and a client may get none."""
-    clients, alpha = rules.CLIENTS.check("clients", clients), rules.ALPHA.check("alpha", alpha)
+    clients, alpha = check("clients", clients, Clients), check("alpha", alpha, Positive)
     generator = seeded(seed)
     by_class = shuffled_classes(labels, generator)
     counts = [dirichlet_counts(len(rows), clients, alpha, generator) for rows in by_class]
@@ -98,13 +98,13 @@ def per_class_dirichlet(
 
 def iid(labels: ArrayLike, clients: int = 5, seed: int = 0) -> list[np.ndarray]:
     """Clients of equal size, drawn without regard to class."""
-    clients = rules.CLIENTS.check("clients", clients)
+    clients = check("clients", clients, Clients)
     rows = seeded(seed).permutation(len(_checked(labels)))
     return [np.sort(part) for part in np.array_split(rows, clients)]
 
 
 def seeded(seed: int) -> np.random.Generator:
-    return np.random.default_rng(rules.SEED.check("seed", seed))
+    return np.random.default_rng(check("seed", seed, Seed))
 
 
 def shuffled_classes(labels: ArrayLike, generator: np.random.Generator) -> list[np.ndarray]:

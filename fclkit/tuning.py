@@ -28,8 +28,8 @@ TUNED = Path(__file__).with_name("tuned.json")
 
 def candidates(method: str) -> list[dict[str, Any]]:
     """The settings to try. There are none if the papers fix them all."""
-    settings = catalog.BUILTINS[method].settings
-    free = {name: setting.candidates for name, setting in settings.items() if setting.candidates}
+    fields = catalog.settings_of(catalog.METHODS[method]).values()
+    free = {field.name: values for field in fields if (values := field.metadata["candidates"])}
     return [dict(zip(free, values, strict=True)) for values in product(*free.values()) if free]
 
 
@@ -43,9 +43,9 @@ def tune(data: Dataset, device: str = "auto") -> dict[str, dict[str, Any]]:
     """By scenario and method: each trial's final accuracy on held-out rows, and the best."""
     held_out = data.validation()
     return {
-        scenario.kind: {
+        scenario.evaluation.name: {
             method: _best(scenario, method, device)
-            for method in catalog.BUILTINS
+            for method in catalog.METHODS
             if candidates(method)
         }
         for scenario in (Scenario.si_blurry(held_out), Scenario.private_classes(held_out))
@@ -53,7 +53,7 @@ def tune(data: Dataset, device: str = "auto") -> dict[str, dict[str, Any]]:
 
 
 def _best(scenario: Scenario, method: str, device: str) -> dict[str, Any]:
-    budget = tenth(*experiment.BUDGETS[scenario.kind]["full"])
+    budget = tenth(*scenario.evaluation.budgets["full"])
     trials = []
     for settings in candidates(method):
         run = experiment.run(

@@ -42,6 +42,15 @@ def nbytes(tree: Any, counted: set[int] | None = None) -> int:
     )
 
 
+def copied(tree: Any, device: torch.device) -> Any:
+    """With a copy of each tensor on `device`. Tuples come back as lists."""
+    if isinstance(tree, dict):
+        return {key: copied(branch, device) for key, branch in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [copied(branch, device) for branch in tree]
+    return tree.to(device, copy=True) if isinstance(tree, torch.Tensor) else tree
+
+
 def save(path: Path, tree: Any) -> None:
     """Write safetensors, with the nesting as JSON in the header. Tuples come back as lists."""
     keys: dict[int, str] = {}
@@ -52,9 +61,20 @@ def save(path: Path, tree: Any) -> None:
             key = keys.setdefault(id(node), str(len(keys)))
             arrays[key] = node.detach().cpu().contiguous().numpy()
             return {"tensor": key}
+        if isinstance(node, np.ndarray):
+            key = keys.setdefault(id(node), str(len(keys)))
+            arrays[key] = np.asarray(node, order="C")
+            return {"array": key}
         if isinstance(node, Mapping):
-            return {"items": [[key, encode(value)] for key, value in node.items()]}
-        return [encode(branch) for branch in node] if isinstance(node, list | tuple) else node
+            return {"items": [[encode(key), encode(value)] for key, value in node.items()]}
+        if isinstance(node, list | tuple):
+            return [encode(branch) for branch in node]
+        if not isinstance(node, np.generic | int | float | str | None):
+            raise FclkitError(
+                f"A {type(node).__name__} cannot be saved in a checkpoint. Make the state of "
+                "tensors, arrays and numbers, in lists and dicts; of a module, take state_dict()."
+            )
+        return node.item() if isinstance(node, np.generic) else node
 
     header = {"format": str(FORMAT), "tree": json.dumps(encode(tree))}
     with atomic(path) as scratch:
@@ -65,7 +85,9 @@ def load(path: Path) -> Any:
     """What `save` wrote, or None if the file is missing, damaged or of another format."""
 
     def decode(node: dict[str, Any]) -> Any:
-        return tensors[node["tensor"]] if "tensor" in node else dict(node["items"])
+        if "items" in node:
+            return {tuple(k) if isinstance(k, list) else k: value for k, value in node["items"]}
+        return tensors[node["tensor"]] if "tensor" in node else tensors[node["array"]].numpy()
 
     try:
         with safetensors.safe_open(path, "np") as file:

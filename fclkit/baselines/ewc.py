@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fclkit.baselines.fedavg import FedAvg, Upload
+from fclkit._utils.checks import NonNegative
+from fclkit.baselines.fedavg import FedAvg, Update
 from fclkit.baselines.trainer import Penalty
-from fclkit.method import Client, Round, Setup
+from fclkit.method import Client, Round, Setup, setting
 
 
 @dataclass(eq=False, kw_only=True)
@@ -20,8 +21,9 @@ class EWC(FedAvg):
     A sum of such terms is one more of them plus a constant, so a client keeps one pair.
     """
 
-    strength: float
+    strength: NonNegative = setting(30.0, candidates=(1.0, 30.0, 1000.0))
 
+    label = "FedAvg+EWC (features)"
     keeps = "network weights; each client's anchor and Fisher information"
     learned = (*FedAvg.learned, "past", "latest")
 
@@ -44,7 +46,7 @@ class EWC(FedAvg):
         fisher, anchor = (torch.stack([p[part] for p in past]) for part in ("fisher", "anchor"))
         return Penalty(self.strength * fisher, anchor)
 
-    def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
+    def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         evidence = self.evidence(client, weights)
         self.latest[str(client.id)] = {"task": round.task, **evidence, "anchor": weights}
         if round.index == self.setup.rounds - 1:

@@ -2,28 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fclkit.baselines.network import Layers, Network, column_scale, standardise
+from fclkit._utils import trees
+from fclkit._utils.checks import Count, NonNegative, Positive
+from fclkit.baselines.network import Classifier, Layers, column_scale, standardise
 from fclkit.baselines.trainer import Loss, Penalty, Trainer
-from fclkit.method import Client, Method, Round, Setup
+from fclkit.method import Client, Method, Round, Setup, setting
 
-Upload = dict[str, Any]
+Update = dict[str, Any]
 
 
 @dataclass(eq=False, kw_only=True)
 class FedAvg(Method):
     """Clients minimise cross-entropy; the server takes the mean, weighted by their rows."""
 
-    learning_rate: float
-    batch_size: int
-    weight_decay: float
-    hidden: int
+    # None of these is tuned method by method: the methods must differ in their mechanism alone.
+    learning_rate: Positive = setting(1e-3, "paper")
+    batch_size: Count = setting(32, "paper")
+    weight_decay: NonNegative = setting(1e-3)
+    hidden: Annotated[Count, Field(le=16_384)] = setting(128)
 
+    label = "FedAvg (features)"
+    version = 1
+    takes = "standardised"
     keeps = "network weights"
     sends = "network weights"
     learned: ClassVar[tuple[str, ...]] = ("weights", "seen", "scale", "local")
@@ -45,7 +52,7 @@ class FedAvg(Method):
         self.scale: list[Tensor] = []  # empty until somebody has trained
         self.local: dict[str, Tensor] = {}  # by client, and only if they will be scored
 
-    def client_step(self, clients: Sequence[Client], round: Round) -> list[Upload]:
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Update]:
         self.seen = round.seen.to(self.setup.device, copy=True)
         if clients and not self.scale:
             self.scale = self.input_scale(clients)
@@ -62,7 +69,7 @@ class FedAvg(Method):
                     self.local[str(client.id)] = weights
         return [uploads[client.id] for client in clients]
 
-    def server_step(self, uploads: Sequence[Upload], round: Round) -> None:
+    def server_step(self, uploads: Sequence[Update], round: Round) -> None:
         if uploads:
             self.merge(uploads)
 
@@ -78,12 +85,12 @@ class FedAvg(Method):
 
     def restore(self, state: dict[str, Any]) -> None:
         for name in self.learned:
-            setattr(self, name, _copy_to(state[name], self.setup.device))
+            setattr(self, name, trees.copied(state[name], self.setup.device))
 
     # What differs on images.
 
-    def build_network(self, setup: Setup) -> Network:
-        return Network(setup.width, self.hidden, setup.classes)
+    def build_network(self, setup: Setup) -> Classifier:
+        return Classifier(setup.width, self.hidden, setup.classes)
 
     def input_scale(self, clients: Sequence[Client]) -> list[Tensor]:
         return list(column_scale(torch.cat([client.x for client in clients])))
@@ -111,11 +118,11 @@ class FedAvg(Method):
     def penalty(self, stack: Sequence[Client]) -> Penalty | None:
         return None
 
-    def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
+    def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         """What a client does with the weights that it has trained."""
         return {"weights": weights, "rows": len(client.y)}
 
-    def merge(self, uploads: Sequence[Upload]) -> None:
+    def merge(self, uploads: Sequence[Update]) -> None:
         self.weights = mean_by_rows(uploads, "weights")
 
 
@@ -129,14 +136,6 @@ def shared_cross_entropy(logits: Tensor, y: Tensor, shares: Tensor) -> Tensor:
     return cross_entropy(logits.flatten(0, 1), y.flatten(), reduction="none") @ shares.flatten()
 
 
-def mean_by_rows(uploads: Sequence[Upload], key: str) -> Any:
+def mean_by_rows(uploads: Sequence[Update], key: str) -> Any:
     rows = sum(upload["rows"] for upload in uploads)
     return sum(upload[key] * (upload["rows"] / rows) for upload in uploads)
-
-
-def _copy_to(value: Any, device: torch.device) -> Any:
-    if isinstance(value, dict):
-        return {key: _copy_to(item, device) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_copy_to(item, device) for item in value]
-    return value.to(device, copy=True) if isinstance(value, Tensor) else value

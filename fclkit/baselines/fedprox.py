@@ -5,16 +5,19 @@ from dataclasses import dataclass
 
 import torch
 
+from fclkit._utils.checks import NonNegative
 from fclkit.baselines.fedavg import FedAvg
 from fclkit.baselines.trainer import Penalty
-from fclkit.method import Client
+from fclkit.method import Client, setting
 
 
 @dataclass(eq=False, kw_only=True)
 class FedProx(FedAvg):
     """FedAvg plus (mu / 2) ‖w - g‖², where g is the global model that the round began with."""
 
-    mu: float
+    mu: NonNegative = setting(0.1, candidates=(0.01, 0.1, 1.0))
+
+    label = "FedProx (features)"
 
     def penalty(self, stack: Sequence[Client]) -> Penalty:
         anchor = self.weights.expand(len(stack), -1)

@@ -2,27 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import embedding, normalize, pad
 
-from fclkit.baselines.fedavg import FedAvg, Upload, joined, mean_by_rows, shared_cross_entropy
+from fclkit._utils.checks import NonNegative, Positive, Share
+from fclkit.baselines.fedavg import FedAvg, Update, joined, mean_by_rows, shared_cross_entropy
 from fclkit.baselines.network import Layers
 from fclkit.baselines.trainer import Loss
-from fclkit.method import Client, Round, Setup
+from fclkit.method import Client, Round, Setup, setting
 
 
 @dataclass(eq=False, kw_only=True)
 class FedSpace(FedAvg):
     """Clients replay noisy class means, the prototypes; the server moves only part of the way."""
 
-    prototype_weight: float
-    representation_weight: float
-    temperature: float
-    model_blend: float
-    prototype_blend: float
+    prototype_weight: NonNegative = setting(1.0, candidates=(0.01, 1.0, 20.0))
+    representation_weight: NonNegative = setting(0.01, "paper")
+    temperature: Positive = setting(0.1, "paper")
+    model_blend: Annotated[Positive, Field(le=1)] = setting(0.5, "paper")
+    prototype_blend: Share = setting(0.1, "paper")
 
+    label = "FedSpace (features)"
     keeps = "network weights; a prototype for each class"
     sends = "network weights; class prototypes and a radius"
     learned = (*FedAvg.learned, "prototypes", "known", "radius", "radii")
@@ -79,7 +83,7 @@ class FedSpace(FedAvg):
         noise = torch.randn(count, self.hidden, generator=generator, dtype=torch.float32).to(device)
         return embedding(labels, self.prototypes).add_(noise, alpha=self.radius), labels
 
-    def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
+    def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         features, _ = self.network.outputs(weights, client.x)
         labels = client.y.unique()
         groups = [features[client.y == label] for label in labels]
@@ -93,7 +97,7 @@ class FedSpace(FedAvg):
             "radius": self.radii.get(key, self.radius),
         }
 
-    def merge(self, uploads: Sequence[Upload]) -> None:
+    def merge(self, uploads: Sequence[Update]) -> None:
         self.weights = self.weights.lerp(mean_by_rows(uploads, "weights"), self.model_blend)
         self.radius = mean_by_rows(uploads, "radius")
         sums = torch.zeros_like(self.prototypes)

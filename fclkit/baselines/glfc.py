@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, embedding, normalize
 
-from fclkit.baselines.fedavg import FedAvg, Upload, joined, mean_by_rows
+from fclkit._utils.checks import NonNegative, Share, Whole
+from fclkit.baselines.fedavg import FedAvg, Update, joined, mean_by_rows
 from fclkit.baselines.network import Layers
 from fclkit.baselines.trainer import Loss
-from fclkit.method import Client, Round, Setup
+from fclkit.method import Client, Round, Setup, setting
 
 Lesson = Callable[[Tensor, Tensor], Tensor]  # from row numbers and their batch, to soft targets
 
@@ -24,11 +25,12 @@ class GLFC(FedAvg):
     teacher is the global model as the previous task left it.
     """
 
-    memory: int
-    distillation: float
-    detection: str
-    threshold: float
+    memory: Whole = setting(2000, "paper")
+    distillation: Share = setting(0.5, "paper")
+    detection: Literal["told", "entropy"] = setting("told")
+    threshold: NonNegative = setting(1.2, "paper")
 
+    label = "GLFC (features)"
     keeps = "real samples at each client; network weights; a teacher"
     learned = (*FedAvg.learned, "task", "teacher", "exemplars", "latest", "entropy")
 
@@ -40,7 +42,7 @@ class GLFC(FedAvg):
         self.latest: dict[str, dict[str, Any]] = {}  # rows of a task that is not yet over
         self.entropy: dict[str, float] = {}
 
-    def client_step(self, clients: Sequence[Client], round: Round) -> list[Upload]:
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Update]:
         if round.task != self.task and self.scale:
             self.teacher = self.next_teacher()
         self.task = round.task
@@ -88,12 +90,12 @@ class GLFC(FedAvg):
         taught = logits.sigmoid().where(self.teacher["seen"], truth)
         return lambda rows, _: embedding(rows, taught)
 
-    def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
+    def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         if self.detection == "told" and round.index == self.setup.rounds - 1:
             self._remember(str(client.id), weights)
         return {"weights": weights}
 
-    def merge(self, uploads: Sequence[Upload]) -> None:
+    def merge(self, uploads: Sequence[Update]) -> None:
         self.weights = mean_by_rows([upload | {"rows": 1} for upload in uploads], "weights")
 
     def _entropy_jumps(self, client: Client) -> bool:

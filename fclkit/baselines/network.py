@@ -15,7 +15,7 @@ from torch.nn.functional import embedding
 Layers = Sequence[Tensor]
 
 
-class Network:
+class Classifier:
     """One hidden layer of tanh units, then a linear head.
 
     Rectified units are all positive. A client then learns to lower the classes that it lacks on

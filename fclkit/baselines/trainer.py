@@ -9,8 +9,9 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from fclkit._utils.adam import adam_step
 from fclkit._utils.threads import restore_threads
-from fclkit.baselines.network import Layers, Network
+from fclkit.baselines.network import Classifier, Layers
 from fclkit.errors import FclkitError
 
 # Called with the layers of the stack's last few clients, and two (clients, batch) tensors: row
@@ -29,7 +30,7 @@ class Penalty:
 
 @dataclass(frozen=True)
 class Trainer:
-    network: Network
+    network: Classifier
     epochs: int
     batch_size: int
     learning_rate: float
@@ -69,7 +70,15 @@ class Trainer:
                     if penalty:
                         drift = torch._foreach_sub(live, anchor)
                         torch._foreach_addcmul_(gradients, stiff, drift)
-                    self._adam(live, gradients, mean, square, count.add_(1))
+                    adam_step(
+                        live,
+                        gradients,
+                        mean,
+                        square,
+                        count.add_(1),
+                        self.learning_rate,
+                        self.weight_decay,
+                    )
                     total += value.detach()
                 _check_finite(total, *(tensor[done] for tensor in (*layers, *squares)))
         return [torch.cat([layer[i].flatten() for layer in layers]) for i in range(len(sizes))]
@@ -85,31 +94,6 @@ class Trainer:
         for _ in range(self.epochs):
             order = rows.start + torch.randperm(len(rows), generator=self.generator)
             yield from zip(order[places].to(device).unbind(), shares, strict=True)
-
-    def _adam(
-        self,
-        layers: list[Tensor],
-        gradients: list[Tensor],
-        means: list[Tensor],
-        squares: list[Tensor],
-        count: Tensor,
-    ) -> None:
-        # The kernel of torch.optim.Adam(fused=True), whose wrapper costs more than the step does.
-        torch._fused_adam_(
-            layers,
-            gradients,
-            means,
-            squares,
-            [],
-            [count] * len(layers),
-            lr=self.learning_rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=self.weight_decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
 
 
 def _check_finite(*tensors: Tensor) -> None:

@@ -4,32 +4,39 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fclkit._utils import devices, progress, trees
 from fclkit.data import lazy
-from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
-from fclkit.experiment.evaluation import Examiner
-from fclkit.method import Client, Method, Round, Setup
+from fclkit.experiment import provenance
+from fclkit.experiment.evaluation import evaluate
+from fclkit.experiment.trial import Plan, Trial
+from fclkit.method import Client, Round, Setup, implements, trait
 from fclkit.scenario import Scenario
 
-VERSION = 1  # raise it with any change that alters results, so that cached ones lapse
+MANY_IMAGES = 100_000  # passes over an image, which take a CPU about an hour or more
 
 
-@dataclass(frozen=True)
-class Plan:
-    rounds: int
-    epochs: int
-    participation: float
-    seed: int
-    device: torch.device
+@dataclass
+class Log:
+    """All that comes back from the loop. Checkpoints and the result cache hold it."""
+
+    environment: dict[str, Any]
+    steps: int = 0
+    runtime_s: float = 0.0
+    bytes_sent: int = 0
+    bytes_stored: int | None = None
+    tasks: list[dict[str, Any]] = field(default_factory=list)  # accuracies and runtime, after each
+    predictions: Tensor = field(default_factory=Tensor)  # the global model's, after the last
+    weights: Tensor | None = None  # of a closed-form method
 
 
 class Step(NamedTuple):
@@ -41,11 +48,6 @@ class Step(NamedTuple):
     @property
     def size(self) -> int:
         return sum(map(len, self.rows.values()))
-
-
-def trait(method: Any, name: str) -> Any:
-    """An optional attribute of the protocol, or its default."""
-    return getattr(method, name, getattr(Method, name))
 
 
 def drawn(plan: Plan, clients: int, task: int, index: int) -> list[int]:
@@ -75,135 +77,146 @@ def schedule(scenario: Scenario, plan: Plan, method: Any) -> Iterator[Step]:
             yield Step(task, index, present, index == len(rounds) - 1)
 
 
+def train(trial: Trial, checkpoint: Path | None = None) -> Log:
+    """Train and evaluate to the end, from `checkpoint` if it holds an earlier try."""
+    method, setup = trial.method, _setup(trial)
+    steps = list(schedule(trial.scenario, trial.plan, method))
+    environment = provenance.environment(trial.device, trial.scenario.data.fingerprint)
+    log = Log(environment | trial.origin)
+    if not trial.builtin:
+        import_module("torch._dynamo")  # or its first torch.optim call takes seconds, on the clock
+    _warn_if_long(trial, steps)
+    with _seeded(trial.plan.seed, trial.device):
+        method.start(setup)
+        if checkpoint and (saved := trees.load(checkpoint)):
+            log = _resume(trial, setup, *saved)
+        with progress.bar(len(steps), trial.name, "round", log.steps) as bar:
+            for step in steps[log.steps :]:
+                log.steps += 1
+                if step.rows:
+                    _round(trial, step, log)
+                if step.ends_task:
+                    _end_task(trial, steps[: log.steps], log)
+                if checkpoint and log.steps < len(steps):
+                    state = lazy.packed(method.state())
+                    trees.save(checkpoint, [state, _random_states(setup), vars(log)])
+                bar.update()
+    weights = getattr(method, "coef_", None) if trial.builtin else None
+    log.weights = None if weights is None else torch.from_numpy(weights)
+    return log
+
+
+def _setup(trial: Trial) -> Setup:
+    data = trial.scenario.data
+    return Setup(
+        classes=len(data.classes),
+        width=data.train_x.shape[1],
+        clients=1 if trait(trial.method, "pooled") else trial.scenario.clients,
+        rounds=trial.plan.rounds,
+        epochs=trial.plan.epochs,
+        local_models=trial.local_models,
+        device=trial.device,
+        generator=torch.Generator().manual_seed(trial.plan.seed),
+        blocks=data.block_widths if trait(trial.method, "takes") == "blocks" else {},
+        columns=data.columns,
+    )
+
+
+def _warn_if_long(trial: Trial, steps: list[Step]) -> None:
+    """The bar shows the time left after one round, and on images that alone may take hours."""
+    epochs = 1 if trait(trial.method, "one_shot") else trial.plan.epochs
+    passes = epochs * sum(step.size for step in steps)
+    on_images = trait(trial.method, "takes") == "images"
+    if on_images and trial.device.type == "cpu" and passes >= MANY_IMAGES:
+        progress.note(
+            f"{trial.name} makes {passes:,} passes over an image, which may take a CPU hours or "
+            "days. For less, take a slice (classes=10 per_class=50), budget=quick or a GPU."
+        )
+
+
+def _round(trial: Trial, step: Step, log: Log) -> None:
+    """Only the client and server steps are on the clock (AFCL, B.2)."""
+    method, labels = trial.method, trial.labels["train"]
+    clients = [
+        Client(client, trial.x("train", rows), torch.from_numpy(labels[rows]).to(trial.device))
+        for client, rows in step.rows.items()
+    ]
+    this_round = Round(step.task, step.round, trial.seen(step.task))
+    with _timed(log, trial.device):
+        uploads = method.client_step(clients, this_round)
+    if not isinstance(uploads, list | tuple) or len(uploads) != len(clients):
+        raise FclkitError(
+            f"{trial.name}.client_step must return a list with one upload for each client "
+            f"that it is given, here {len(clients)}."
+        )
+    if trait(method, "pooled"):  # pooling means that each row travelled, once
+        on_images = trait(method, "takes") == "images"
+        row = clients[0].x.subset([0]) if on_images else trial.scenario.data.train_x[0]
+        log.bytes_sent = step.size * (_nbytes(row) + 8)
+    else:
+        log.bytes_sent += sum(map(_nbytes, uploads))
+    del clients  # their rows would add to the server's peak
+    with _timed(log, trial.device):
+        method.server_step(uploads, this_round)
+
+
+def _end_task(trial: Trial, so_far: list[Step], log: Log) -> None:
+    heard = {client for step in so_far for client in step.rows}
+    accuracies, log.predictions = evaluate(trial, so_far[-1].task, heard)
+    log.tasks.append(accuracies | {"runtime_s": log.runtime_s})
+    state = trial.method.state() if heard and implements(trial.method, "state") else None
+    rows_kept = log.bytes_sent if trait(trial.method, "pooled") else 0
+    log.bytes_stored = None if state is None else _nbytes(state) + rows_kept
+
+
 def _nbytes(tree: Any) -> int:
     return trees.nbytes(lazy.weighed(tree))
 
 
-def _rows(data: Dataset, method: Any, device: torch.device, part: str, rows: np.ndarray) -> Any:
-    """Rows of the training or test part, in the form that the method takes."""
-    if trait(method, "takes") != "images":
-        return torch.from_numpy(getattr(data, f"{part}_x")[rows]).to(device, trait(method, "dtype"))
-    items, size = getattr(data, f"{part}_images"), trait(method, "image_size")
-    return lazy.LazyImages(items, torch.tensor(rows), size, device)
+@contextmanager
+def _timed(log: Log, device: torch.device) -> Iterator[None]:
+    devices.synchronize(device)
+    start = time.perf_counter()
+    yield
+    devices.synchronize(device)
+    log.runtime_s += time.perf_counter() - start
 
 
-class Training:
-    """One method on one scenario."""
-
-    def __init__(
-        self, scenario: Scenario, plan: Plan, name: str, method: Any, rehearsal: bool = False
-    ) -> None:
-        self.scenario, self.name, self.method = scenario, name, method
-        self.pooled = trait(method, "pooled")
-        self.on_images = trait(method, "takes") == "images"
-        exact = trait(method, "dtype") == torch.float64
-        self.setup = Setup(
-            classes=len(scenario.data.classes),
-            width=scenario.data.train_x.shape[1],
-            clients=1 if self.pooled else scenario.clients,
-            rounds=plan.rounds,
-            epochs=plan.epochs,
-            local_models=scenario.kind == "fedae" and not self.pooled,
-            device=devices.for_float64(plan.device) if exact else plan.device,
-            generator=torch.Generator().manual_seed(plan.seed),
-            blocks=scenario.data.block_widths if trait(method, "takes") == "blocks" else {},
-            rehearsal=rehearsal,
-        )
-        self.steps = list(schedule(scenario, plan, method))
-        # Not a bound method: that cycle would keep a dropped model until the next collection.
-        self._x = partial(_rows, scenario.data, method, self.setup.device)
-        test_x = partial(self._x, "test")
-        self.examiner = Examiner(scenario, name, method, self.setup.device, test_x)
-        self.log: dict[str, Any] = {"steps": 0, "runtime_s": 0.0, "bytes_sent": 0, "by_task": []}
-
-    def run(self, checkpoint: Path | None = None) -> dict[str, Any]:
-        """Train and examine to the end, from `checkpoint` if it holds an earlier try."""
-        with self.started():
-            if checkpoint:
-                self._resume(checkpoint)
-            done, total = self.log["steps"], len(self.steps)
-            with progress.bar(total, self.name, "round", done) as bar:
-                for step in self.steps[done:]:
-                    self.take(step)
-                    if step.ends_task:
-                        self._examine(step)
-                    if checkpoint and self.log["steps"] < total:
-                        state = self.method.state(), self.setup.generator.get_state(), self.log
-                        trees.save(checkpoint, lazy.packed(state))
-                    bar.update()
-        return self.log
-
-    @contextmanager
-    def started(self) -> Iterator[None]:
-        """Start the method. The global generators are seeded too, and put back afterwards."""
-        device = self.setup.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), ExitStack() as undo:
-            seed = self.setup.generator.initial_seed()
-            undo.callback(random.setstate, random.getstate())
-            undo.callback(np.random.set_state, np.random.get_state())
-            random.seed(seed)
-            np.random.seed(seed)
-            torch.default_generator.manual_seed(seed)
-            if device.type == "cuda":
-                with torch.cuda.device(device):
-                    torch.cuda.manual_seed(seed)
-            self.method.start(self.setup)
-            yield
-
-    def take(self, step: Step) -> None:
-        """One round. Only the client and server steps are on the clock (AFCL, B.2)."""
-        self.log["steps"] += 1
-        if not step.rows:
-            return
-        device = self.setup.device
-        clients = [
-            Client(
-                client,
-                self._x("train", rows),
-                torch.from_numpy(self.examiner.train_y[rows]).to(device),
-            )
-            for client, rows in step.rows.items()
-        ]
-        this_round = Round(step.task, step.round, self.examiner.seen(step.task))
-        with self._clock():
-            uploads = self.method.client_step(clients, this_round)
-        if not isinstance(uploads, list | tuple) or len(uploads) != len(clients):
-            raise FclkitError(
-                f"{self.name}.client_step must return a list with one upload for each client "
-                f"that it is given, here {len(clients)}."
-            )
-        if self.pooled:  # pooling means that each row travelled, once
-            row = clients[0].x.subset([0]) if self.on_images else self.scenario.data.train_x[0]
-            self.log["bytes_sent"] = step.size * (_nbytes(row) + 8)
-        else:
-            self.log["bytes_sent"] += sum(map(_nbytes, uploads))
-        del clients  # their rows would add to the server's peak
-        with self._clock():
-            self.method.server_step(uploads, this_round)
-
-    @contextmanager
-    def _clock(self) -> Iterator[None]:
-        devices.synchronize(self.setup.device)
-        start = time.perf_counter()
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, which a user's method may draw from, and put them back after."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
         yield
-        devices.synchronize(self.setup.device)
-        self.log["runtime_s"] += time.perf_counter() - start
 
-    def _examine(self, step: Step) -> None:
-        heard = {client for past in self.steps[: self.log["steps"]] for client in past.rows}
-        local = heard if self.setup.local_models else ()
-        record, self.log["predictions"] = self.examiner.examine(step.task, bool(heard), local)
-        self.log["by_task"].append(record | {"runtime_s": self.log["runtime_s"]})
-        state = self.method.state() if heard and hasattr(self.method, "state") else None
-        rows_kept = self.log["bytes_sent"] if self.pooled else 0
-        self.log["bytes_stored"] = None if state is None else _nbytes(state) + rows_kept
 
-    def _resume(self, checkpoint: Path) -> None:
-        if saved := trees.load(checkpoint):
-            state, generator, self.log = saved
-            if self.on_images:
-                everything = np.arange(len(self.examiner.train_y))
-                state = lazy.unpacked(state, self._x("train", everything))
-            self.method.restore(state)
-            self.setup.generator.set_state(generator)
-            progress.note(f"{self.name}: resuming after round {self.log['steps']}.")
+def _random_states(setup: Setup) -> dict[str, Any]:
+    return {
+        "own": setup.generator.get_state(),
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state(setup.device) if setup.device.type == "cuda" else None,
+        "numpy": np.random.get_state(legacy=False),
+        "python": random.getstate(),
+    }
+
+
+def _resume(trial: Trial, setup: Setup, state: Any, states: dict, log: dict) -> Log:
+    if trait(trial.method, "takes") == "images":
+        state = lazy.unpacked(state, trial.x("train", np.arange(len(trial.labels["train"]))))
+    trial.method.restore(state)
+    setup.generator.set_state(states["own"])
+    torch.set_rng_state(states["torch"])
+    if states["cuda"] is not None:
+        torch.cuda.set_rng_state(states["cuda"], setup.device)
+    np.random.set_state(states["numpy"])
+    version, words, gauss = states["python"]
+    random.setstate((version, tuple(words), gauss))
+    progress.note(f"{trial.name}: resuming after round {log['steps']}.")
+    return Log(**log)

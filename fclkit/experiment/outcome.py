@@ -1,14 +1,15 @@
 """What `fclkit.run` returns, and how it shows itself."""
 
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fclkit._utils.escaping import markdown_text
 from fclkit._utils.wording import SOURCES, machine
 from fclkit.experiment.evaluation import NO_CLASS
+from fclkit.experiment.loop import Log
 from fclkit.scenario import Scenario
 
 
@@ -21,16 +22,16 @@ class Run:
     weights: dict[str, np.ndarray] = field(default_factory=dict)  # of the closed-form methods
     models: dict[str, Any] = field(default_factory=dict)  # of the methods that were trained now
 
-    def add(self, name: str, result: dict[str, Any], log: dict[str, Any], model: Any) -> None:
+    def add(self, name: str, result: dict[str, Any], log: Log, model: Any) -> None:
         self.results[name] = result
-        codes = log["predictions"].numpy()
+        codes = log.predictions.numpy()
         labels = self.scenario.data.classes[codes]
         if (codes == NO_CLASS).any():
             labels = labels.astype(object)
             labels[codes == NO_CLASS] = None
         self.predictions[name] = labels
-        if log["weights"] is not None:
-            self.weights[name] = log["weights"].numpy()
+        if log.weights is not None:
+            self.weights[name] = log.weights.numpy()
         if model is not None:
             self.models[name] = model
 
@@ -54,14 +55,13 @@ class Run:
         """Accuracies in percent, with the budget that gave them."""
         rows = {}
         for result in self.results.values():
-            row = {"pooled accuracy": result["accuracy"]}
-            if self.scenario.kind == "afcl":
-                row["average accuracy"] = result["average_accuracy"][-1]
-                row["retention"] = result["retention"][-1]
-            else:
-                for space, words in {"task_aware": "task-aware", "all_seen": "all seen"}.items():
-                    row[f"current task, {words}"] = fmean(result[space]["local_current"])
-                    row[f"first task at the end, {words}"] = result[space]["local_first"][-1]
+            row = {
+                metric.column: metric.summary(metric.read(result))
+                if metric.shape == "curve"
+                else metric.read(result)
+                for metric in self.scenario.evaluation.metrics
+                if metric.column
+            }
             numbers = {key: np.nan if value is None else value for key, value in row.items()}
             rows[result["label"]] = numbers | {"budget": describe_budget(result["budget"])}
         return self._headed(pd.DataFrame.from_dict(rows, orient="index").round(2))
@@ -94,8 +94,6 @@ class Run:
 
     def provenance(self) -> str:
         """A paragraph of Markdown: the data, the backbone, the hardware and the cache."""
-        from fclkit.workbook import text
-
         data = self.scenario.data
         machines = dict.fromkeys(map(_machine, self.results.values()))
         sentences = [f"Data: {data.name}, with {data.backbone} as the backbone."]
@@ -103,7 +101,7 @@ class Run:
             sentences.append(f"Extraction took {data.backbone_s:,.0f} s, in no method's runtime.")
         sentences += [*self.data_record["notes"], f"Trained on: {'; '.join(machines)}."]
         sentences.append(f"From the cache: {', '.join(self.cached) or 'nothing'}.")
-        return text(" ".join(sentences))
+        return markdown_text(" ".join(sentences))
 
     def _headed(self, table: pd.DataFrame) -> pd.DataFrame:
         """A slice is named in the table itself, so that no copy of it passes for the whole."""

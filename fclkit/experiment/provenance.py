@@ -1,7 +1,9 @@
-"""What a result depended on: for its record, and for its place in the cache."""
+"""What a result depended on: the machine, and what can be seen of a user's method."""
 
+import inspect
 import platform
 import subprocess
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,15 +14,29 @@ import fclkit
 from fclkit._utils.digests import digest
 
 PACKAGE = Path(__file__).parents[1]
-BUILT_ON = {"endtoend": ["baselines"]}
+PLAIN = bool | int | float | str
 
 
-def code_digest(module: str) -> str:
-    """A hash of the subpackage that holds a built-in method's module, and of any it builds on."""
-    home = module.split(".")[1]
-    folders = [PACKAGE / name for name in (home, *BUILT_ON.get(home, []))]
-    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
-    return digest([file.read_text(encoding="utf-8") for file in files])[:16]
+def arguments(method: Any) -> dict[str, Any]:
+    """The constructor's plain arguments: as the object keeps them, or else their defaults."""
+    parameters = inspect.signature(type(method)).parameters
+    values = {name: getattr(method, name, each.default) for name, each in parameters.items()}
+    return {name: value for name, value in values.items() if isinstance(value, PLAIN)}
+
+
+def code_digest(method: Any) -> str:
+    """A hash of the functions and constants in a user's class, and in that class's bases."""
+    parts = []
+    for base in type(method).__mro__:
+        if base.__module__.partition(".")[0] in ("builtins", "typing", "fclkit", "torch"):
+            continue
+        for name, member in vars(base).items():
+            if isinstance(member, PLAIN) and not name.startswith("_"):
+                parts.append(f"{name}={member!r}")
+            elif inspect.isfunction(function := getattr(member, "__func__", member)):
+                with suppress(OSError):  # generated, or typed at a prompt
+                    parts.append(inspect.getsource(function))
+    return digest(parts)[:16]
 
 
 def environment(device: torch.device, data_fingerprint: str) -> dict[str, Any]:

@@ -2,52 +2,62 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from fclkit.errors import unknown
+from fclkit._utils.checks import Count, NonNegative, Positive
 from fclkit.fedae import stacked
 from fclkit.fedae.scaling import Scale
-from fclkit.fedae.settings import SETTINGS
-from fclkit.fedae.training import Job, Recipe
+from fclkit.fedae.training import Hyperparameters, Student
 from fclkit.fedae.vae import VAE, Shape
-from fclkit.method import Client, Method, Round, Setup
+from fclkit.method import Client, Method, Round, Setup, setting
 
 Shelf = dict[int, VAE]  # by class
+Size = Annotated[Count, Field(le=4096)]
 SEEDS = 2**62
 
 
+@dataclass(eq=False, kw_only=True)
 class FedAE(Method):
     """One VAE a class; a row belongs to the class whose VAE finds it least anomalous.
 
-    Takes the keywords of `settings.SETTINGS`. After training, `shared[label]` is a global VAE,
-    `local[client][label]` is a client's, and they work on `scaled(x)`.
+    After training, `shared[label]` is a global VAE, `local[client][label]` is a client's, and
+    they work on `scaled(x)`.
     """
 
-    name = "FedAE"
+    # "paper" is the supplement, or the authors' code where the supplement is silent.
+    personalize: bool = setting(True, "paper")
+    fusion: Literal["distill", "average"] = setting("distill", "paper")
+    pseudo_samples: Annotated[Count, Field(le=10_000)] = setting(100, "paper")
+    distillation: NonNegative = setting(0.05, "paper")
+    lr: Positive = setting(1e-3, "paper")
+    weight_decay: NonNegative = setting(1e-3, "paper")
+    batch_size: Size = setting(32, "paper")
+    hidden: Size = setting(256, "paper")
+    latent: Size = setting(128, "paper")
+    scaling: Literal["logistic", "none"] = setting("logistic")
+
+    label = "FedAE"
+    version = 1
     keeps = "a VAE per class, at each client and on the server"
     sends = "its VAEs of the round's classes"
 
-    def __init__(self, **settings: Any) -> None:
-        for key in settings:
-            if key not in SETTINGS:
-                raise unknown("setting of FedAE", key, SETTINGS)
-        self.settings = {
-            key: setting.rule.check(f"fedae.{key}", settings.get(key, setting.default))
-            for key, setting in SETTINGS.items()
-        }
+    def __post_init__(self) -> None:
+        self.takes = "features" if self.scaling == "none" else "standardised"
 
     def start(self, setup: Setup) -> None:
         self.setup = setup
-        self.shape = Shape(setup.width, self.settings["hidden"], self.settings["latent"])
-        self.recipe = Recipe(
+        self.shape = Shape(setup.width, self.hidden, self.latent)
+        self.hyper = Hyperparameters(
             epochs=setup.epochs,
-            batch_size=self.settings["batch_size"],
-            lr=self.settings["lr"],
-            weight_decay=self.settings["weight_decay"],
-            distillation=self.settings["distillation"],
+            batch_size=self.batch_size,
+            lr=self.lr,
+            weight_decay=self.weight_decay,
+            distillation=self.distillation,
         )
         self.scale: Scale | None = None
         self.shared: Shelf = {}
@@ -57,64 +67,67 @@ class FedAE(Method):
         return x if self.scale is None else self.scale.apply(x)
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
-        if self.scale is None and self.settings["scaling"] == "logistic" and clients:
+        if self.scale is None and self.scaling == "logistic" and clients:
             # Agreed once, among the first round's clients. Fusion never needs it.
             self.scale = Scale.pooled([client.x for client in clients])
-        jobs: dict[tuple[int, int], Job] = {}
+        students: dict[tuple[int, int], Student] = {}
         for client in clients:
             self._receive(client.id)
             x = self.scaled(client.x)
             for label in client.y.unique().tolist():
                 name = _name(label, f"at client {client.id + 1}", round)
                 rows = x[client.y == label]
-                jobs[client.id, label] = self._local_job(client.id, label, rows, name)
-        trained = stacked.train(list(jobs.values()), self.recipe)
-        for (holder, label), vae in zip(jobs, trained, strict=True):
+                students[client.id, label] = self._local_student(client.id, label, rows, name)
+        trained = stacked.train(list(students.values()), self.hyper)
+        for (holder, label), vae in zip(students, trained, strict=True):
             self.local[holder][label] = vae
         # A client sends what it holds of any class that is trained now, even if not by itself.
-        current = {label for _, label in jobs}
+        current = {label for _, label in students}
         shelves = (self.local[client.id] for client in clients)
         return [_pack({label: own[label] for label in current & own.keys()}) for own in shelves]
 
     def _receive(self, client: int) -> None:
         """Adopt the global VAEs that the client lacks; without personalization, all of them."""
         own = self.local.get(client, {})
-        personalize = self.settings["personalize"]
-        self.local[client] = self.shared | own if personalize else own | self.shared
+        self.local[client] = self.shared | own if self.personalize else own | self.shared
 
-    def _local_job(self, client: int, label: int, x: Tensor, name: str) -> Job:
+    def _local_student(self, client: int, label: int, x: Tensor, name: str) -> Student:
         own = self.local[client].get(label)
         vae = own or VAE.new(self.shape, self.setup.generator, self.setup.device)
-        if label not in self.shared or not self.settings["personalize"]:
-            return Job(vae, x, (), self._draw(SEEDS), name)
+        if label not in self.shared or not self.personalize:
+            return Student(vae, x, (), self._draw(SEEDS), name)
         teachers = (self.shared[label],)
         rows = torch.cat([x, self._pseudo_samples(teachers)])
-        return Job(vae, rows, teachers, self._draw(SEEDS), name)
+        return Student(vae, rows, teachers, self._draw(SEEDS), name)
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
         received: dict[int, list[VAE]] = defaultdict(list)
         for upload in uploads:
             for label, weights in zip(upload["classes"], upload["weights"], strict=True):
                 received[label].append(VAE(self.shape, weights))
-        jobs: dict[int, Job] = {}
+        students: dict[int, Student] = {}
         for label, vaes in sorted(received.items()):
             previous = self.shared.get(label)
             if len(vaes) == 1 and previous is None:
                 self.shared[label] = vaes[0]
-            elif self.settings["fusion"] == "average":
+            elif self.fusion == "average":
                 self.shared[label] = VAE(self.shape, VAE.stack(vaes).weights.mean(0))
             else:
-                jobs[label] = self._fusion_job(vaes, previous, _name(label, "on the server", round))
-        self.shared.update(zip(jobs, stacked.train(list(jobs.values()), self.recipe), strict=True))
+                students[label] = self._fusion_student(
+                    vaes, previous, _name(label, "on the server", round)
+                )
+        self.shared.update(
+            zip(students, stacked.train(list(students.values()), self.hyper), strict=True)
+        )
 
-    def _fusion_job(self, vaes: list[VAE], previous: VAE | None, name: str) -> Job:
-        student = previous or vaes[self._draw(len(vaes))]
+    def _fusion_student(self, vaes: list[VAE], previous: VAE | None, name: str) -> Student:
+        start = previous or vaes[self._draw(len(vaes))]
         teachers = (*vaes, previous) if previous else tuple(vaes)
-        return Job(student, self._pseudo_samples(teachers), teachers, self._draw(SEEDS), name)
+        return Student(start, self._pseudo_samples(teachers), teachers, self._draw(SEEDS), name)
 
     def _pseudo_samples(self, vaes: Sequence[VAE]) -> Tensor:
         """What each decoder makes of the same Gaussian latents."""
-        size = (self.settings["pseudo_samples"], self.shape.latent)
+        size = (self.pseudo_samples, self.shape.latent)
         z = torch.randn(size, generator=self.setup.generator).to(self.setup.device)
         return torch.cat([vae.decode(z) for vae in vaes])
 

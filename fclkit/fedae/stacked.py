@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fclkit._utils.adam import adam_step
 from fclkit.errors import FclkitError
-from fclkit.fedae.training import NOISE_STEPS, PADDING, Draws, Job, Recipe
+from fclkit.fedae.training import NOISE_STEPS, PADDING, Draws, Hyperparameters, Student
 from fclkit.fedae.vae import PRIOR_WEIGHT, VAE, consensus
 from fclkit.fedae.workers import in_stacks
 
@@ -29,27 +30,27 @@ def anomaly_scores(vaes: Sequence[VAE], x: Tensor) -> Tensor:
     return torch.stack(in_stacks(score, vaes, like=vaes[0]), dim=1)
 
 
-def train(jobs: Sequence[Job], recipe: Recipe) -> list[VAE]:
-    """Each job's VAE after training. The jobs share a shape and a device, but not a size."""
-    if not jobs:
+def train(students: Sequence[Student], hyper: Hyperparameters) -> list[VAE]:
+    """Each student's VAE after training. They share a shape and a device, but not a size."""
+    if not students:
         return []
-    order = sorted(range(len(jobs)), key=lambda index: -len(jobs[index].x))
-    work = partial(_train_stack, recipe=recipe)
-    trained = in_stacks(work, [jobs[index] for index in order], like=jobs[0].vae)
+    order = sorted(range(len(students)), key=lambda index: -len(students[index].x))
+    work = partial(_train_stack, hyper=hyper)
+    trained = in_stacks(work, [students[index] for index in order], like=students[0].vae)
     by_index = dict(zip(order, trained, strict=True))
-    return [by_index[index] for index in range(len(jobs))]
+    return [by_index[index] for index in range(len(students))]
 
 
-def _train_stack(jobs: Sequence[Job], recipe: Recipe) -> list[VAE]:
-    """The jobs come longest first and step together, and each leaves after its own last step."""
-    shape = jobs[0].vae.shape
-    draws = [Draws(job, recipe) for job in jobs]
-    table = torch.cat([_rows_and_pulls(job, recipe.distillation) for job in jobs])
-    batches, shares = _schedule(jobs, draws)
+def _train_stack(students: Sequence[Student], hyper: Hyperparameters) -> list[VAE]:
+    """They come longest first and step together, and each leaves after its own last step."""
+    shape = students[0].vae.shape
+    draws = [Draws(student, hyper) for student in students]
+    table = torch.cat([_rows_and_pulls(student, hyper.distillation) for student in students])
+    batches, shares = _schedule(students, draws)
 
-    by_job = [job.vae.parameters() for job in jobs]
-    weights = [torch.stack(parts) for parts in zip(*by_job, strict=True)]
-    # The weights, their gradients and Adam's two moments, of the jobs that have steps left.
+    by_student = [student.vae.parameters() for student in students]
+    weights = [torch.stack(parts) for parts in zip(*by_student, strict=True)]
+    # The weights, their gradients and Adam's two moments, of the students that have steps left.
     live = [weights, *([torch.zeros_like(part) for part in weights] for _ in range(3))]
     count = torch.zeros((), device=table.device)
     with torch.inference_mode():
@@ -59,52 +60,53 @@ def _train_stack(jobs: Sequence[Job], recipe: Recipe) -> list[VAE]:
                 live = [[part[:-1] for part in parts] for parts in live]
             active = len(draws)
             if step % NOISE_STEPS == 0:
-                noise = torch.stack([job_draws.noise() for job_draws in draws], dim=1)
+                noise = torch.stack([own.noise() for own in draws], dim=1)
             rows = torch.embedding(table, batches[step, :active])
+            now, gradients, means, squares = live
             _gradients(
-                live[0], live[1], rows, noise[step % NOISE_STEPS, :active], shares[step, :active]
+                now, gradients, rows, noise[step % NOISE_STEPS, :active], shares[step, :active]
             )
-            _adam(live, count.add_(1), recipe)
+            adam_step(now, gradients, means, squares, count.add_(1), hyper.lr, hyper.weight_decay)
 
     trained = torch.cat([part.flatten(1) for part in weights], dim=1)
     # A loss that is not finite leaves weights that are not, so one look at the end is enough.
-    for job, finite in zip(jobs, trained.isfinite().all(dim=1).tolist(), strict=True):
+    for student, finite in zip(students, trained.isfinite().all(dim=1).tolist(), strict=True):
         if not finite:
             raise FclkitError(
-                f"FedAE's loss turned NaN for {job.name}. Lower fedae.lr (now {recipe.lr:g}) or "
-                f"fedae.distillation (now {recipe.distillation:g})."
+                f"FedAE's loss turned NaN for {student.name}. Lower fedae.lr (now {hyper.lr:g}) or "
+                f"fedae.distillation (now {hyper.distillation:g})."
             )
     return [VAE(shape, row.clone()) for row in trained]
 
 
-def _rows_and_pulls(job: Job, distillation: float) -> Tensor:
+def _rows_and_pulls(student: Student, distillation: float) -> Tensor:
     """Each row, followed by all that its KL terms need: precision, pull and weight.
 
     A term a * KL(q || N(m, v)) has the gradient (a / v) * mean - a * m / v in q's mean, and
     ((a / v) * variance - a) / 2 in its log-variance. The prior's term and the teachers' add up.
     """
-    rows, latent = len(job.x), job.vae.shape.latent
-    precision = job.x.new_full((rows, latent), PRIOR_WEIGHT)
-    pull = job.x.new_zeros((rows, latent))
-    weight = job.x.new_full((rows, 1), PRIOR_WEIGHT)
-    if job.teachers:
-        teacher = consensus(job.teachers, job.x)
+    rows, latent = len(student.x), student.vae.shape.latent
+    precision = student.x.new_full((rows, latent), PRIOR_WEIGHT)
+    pull = student.x.new_zeros((rows, latent))
+    weight = student.x.new_full((rows, 1), PRIOR_WEIGHT)
+    if student.teachers:
+        teacher = consensus(student.teachers, student.x)
         teacher_precision = distillation * (-teacher.log_variance).exp()
         precision += teacher_precision
         pull += teacher_precision * teacher.mean
         weight += distillation
-    return torch.cat([job.x, precision, pull, weight], dim=1)
+    return torch.cat([student.x, precision, pull, weight], dim=1)
 
 
-def _schedule(jobs: Sequence[Job], draws: Sequence[Draws]) -> tuple[Tensor, Tensor]:
-    """Rows of the table (steps, jobs, batch), and their shares of a loss (steps, jobs, 1, batch).
+def _schedule(students: Sequence[Student], draws: Sequence[Draws]) -> tuple[Tensor, Tensor]:
+    """Rows of the table (steps, VAEs, batch), and their shares of a loss (steps, VAEs, 1, batch).
 
-    Padding repeats a job's first row with a share of zero, so a short batch is exact.
+    Padding repeats a student's first row with a share of zero, so a short batch is exact.
     """
-    batches = pad_sequence([job_draws.batches for job_draws in draws], padding_value=PADDING)
-    real = (batches != PADDING).to(jobs[0].x.dtype)
+    batches = pad_sequence([own.batches for own in draws], padding_value=PADDING)
+    real = (batches != PADDING).to(students[0].x.dtype)
     shares = real / real.sum(dim=2, keepdim=True).clamp(min=1)
-    sizes = torch.tensor([len(job.x) for job in jobs], device=batches.device)
+    sizes = torch.tensor([len(student.x) for student in students], device=batches.device)
     return batches.clamp(min=0) + (sizes.cumsum(0) - sizes)[:, None], shares[:, :, None]
 
 
@@ -113,7 +115,7 @@ def _gradients(
 ) -> None:
     """Write the gradient of `VAE.loss` into `gradients`.
 
-    Samples are columns here, (jobs, units, batch): the products with a few dozen samples are
+    Samples are columns here, (students, units, batch): the products with a few dozen samples are
     fastest that way round.
     """
     w1, b1, w2, b2, w3, b3, w4, b4 = weights
@@ -141,23 +143,3 @@ def _gradients(
     for layer, (delta, inputs) in enumerate([(d1, x), (d2, encoded), (d3, z), (d4, decoded)]):
         torch.bmm(delta, inputs.mT, out=gradients[2 * layer])
         torch.sum(delta, dim=2, keepdim=True, out=gradients[2 * layer + 1])
-
-
-def _adam(live: list[list[Tensor]], count: Tensor, recipe: Recipe) -> None:
-    """The kernel behind `torch.optim.Adam(fused=True)`, without its bookkeeping in Python."""
-    weights, gradients, first_moments, second_moments = live
-    torch._fused_adam_(
-        weights,
-        gradients,
-        first_moments,
-        second_moments,
-        [],
-        [count] * len(weights),
-        lr=recipe.lr,
-        beta1=0.9,
-        beta2=0.999,
-        weight_decay=recipe.weight_decay,
-        eps=1e-8,
-        amsgrad=False,
-        maximize=False,
-    )

@@ -1,4 +1,4 @@
-"""What it means to train one VAE: the job, its random draws, and the plain loop."""
+"""What it means to train one VAE: the student, its random draws, and the plain loop."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ NOISE_STEPS = 16  # latent noise is drawn for this many steps at a time
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Hyperparameters:
     epochs: int
     batch_size: int = 32
     lr: float = 1e-3
@@ -21,8 +21,8 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Job:
-    """One VAE's training in one round."""
+class Student:
+    """A VAE, and what it learns from in one round: its rows, and perhaps teachers."""
 
     vae: VAE
     x: Tensor  # (rows, width), within [0, 1]
@@ -32,36 +32,36 @@ class Job:
 
 
 class Draws:
-    """A job's batches and noise. They depend on its seed, and not on what trains beside it."""
+    """A student's batches and noise. They depend on its seed, and not on what trains beside it."""
 
-    def __init__(self, job: Job, recipe: Recipe) -> None:
-        self._generator = torch.Generator(job.x.device).manual_seed(job.seed)
-        self._noise_size = (NOISE_STEPS, job.vae.shape.latent, recipe.batch_size)
-        count = len(job.x)
+    def __init__(self, student: Student, hyper: Hyperparameters) -> None:
+        self._generator = torch.Generator(student.x.device).manual_seed(student.seed)
+        self._noise_size = (NOISE_STEPS, student.vae.shape.latent, hyper.batch_size)
+        count = len(student.x)
         shuffles = [
-            torch.randperm(count, generator=self._generator, device=job.x.device)
-            for _ in range(recipe.epochs)
+            torch.randperm(count, generator=self._generator, device=student.x.device)
+            for _ in range(hyper.epochs)
         ]
         # (steps, batch size): an epoch's last batch is kept, and padded.
         self.batches = torch.nn.functional.pad(
-            torch.stack(shuffles), (0, -count % recipe.batch_size), value=PADDING
-        ).view(-1, recipe.batch_size)
+            torch.stack(shuffles), (0, -count % hyper.batch_size), value=PADDING
+        ).view(-1, hyper.batch_size)
 
     def noise(self) -> Tensor:
         """(NOISE_STEPS, latent, batch size), for the next steps."""
         return torch.randn(self._noise_size, generator=self._generator, device=self.batches.device)
 
 
-def train_one(job: Job, recipe: Recipe) -> VAE:
+def train_one(student: Student, hyper: Hyperparameters) -> VAE:
     """The definition, with autograd and torch's Adam. `stacked.train` must agree with it."""
-    vae = VAE(job.vae.shape, job.vae.weights.clone().requires_grad_())
-    optimiser = torch.optim.Adam([vae.weights], lr=recipe.lr, weight_decay=recipe.weight_decay)
-    draws = Draws(job, recipe)
+    vae = VAE(student.vae.shape, student.vae.weights.clone().requires_grad_())
+    optimiser = torch.optim.Adam([vae.weights], lr=hyper.lr, weight_decay=hyper.weight_decay)
+    draws = Draws(student, hyper)
     for batches in draws.batches.split(NOISE_STEPS):
         for batch, noise in zip(batches, draws.noise(), strict=False):
-            x = job.x[batch[batch != PADDING]]
-            teacher = consensus(job.teachers, x) if job.teachers else None
-            loss = vae.loss(x, noise.T[: len(x)], teacher, recipe.distillation).mean()
+            x = student.x[batch[batch != PADDING]]
+            teacher = consensus(student.teachers, x) if student.teachers else None
+            loss = vae.loss(x, noise.T[: len(x)], teacher, hyper.distillation).mean()
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

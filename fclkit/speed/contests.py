@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 from fclkit.analytic.estimator import AFCL, RecursiveAFCL
 from fclkit.data.backbones.checkpoints import import_timm
 from fclkit.fedae import stacked
-from fclkit.fedae.training import Job, Recipe, train_one
+from fclkit.fedae.training import Hyperparameters, Student, train_one
 from fclkit.fedae.vae import VAE, Shape
 from fclkit.fedae.workers import in_stacks
 from fclkit.speed.timing import Contenders
@@ -53,9 +53,13 @@ def solvers(
 
 def vaes(count: int, rows: int, width: int, epochs: int, device: torch.device) -> Contenders:
     """`count` of FedAE's VAEs, each trained on random rows of its own, with a teacher."""
-    generator, shape, recipe = torch.Generator().manual_seed(0), Shape(width), Recipe(epochs)
-    jobs = [
-        Job(
+    generator, shape, hyper = (
+        torch.Generator().manual_seed(0),
+        Shape(width),
+        Hyperparameters(epochs),
+    )
+    students = [
+        Student(
             VAE.new(shape, generator, device),
             torch.rand(rows, width, generator=generator).to(device),
             teachers=(VAE.new(shape, generator, device),),
@@ -66,15 +70,15 @@ def vaes(count: int, rows: int, width: int, epochs: int, device: torch.device) -
 
     def learned(trained: Sequence[VAE]) -> Tensor:
         """Less the starting weights, which all contenders have right."""
-        return VAE.stack(trained).weights - VAE.stack([job.vae for job in jobs]).weights
+        return VAE.stack(trained).weights - VAE.stack([student.vae for student in students]).weights
 
-    def products(some: Sequence[Job]) -> list[None]:
+    def products(some: Sequence[Student]) -> list[None]:
         """A step's eleven products, stacked and spread over the threads as ours are."""
         layers = []
         for outputs, inputs in shape.layers:
-            sizes = [(outputs, inputs)] * 2 + [(n, recipe.batch_size) for n in (inputs, outputs)]
+            sizes = [(outputs, inputs)] * 2 + [(n, hyper.batch_size) for n in (inputs, outputs)]
             layers.append([torch.ones(len(some), *size, device=device) for size in sizes])
-        for _ in range(epochs * -(-rows // recipe.batch_size)):
+        for _ in range(epochs * -(-rows // hyper.batch_size)):
             for index, (weights, gradient, given, error) in enumerate(layers):
                 torch.bmm(weights, given)
                 torch.bmm(error, given.mT, out=gradient)
@@ -83,9 +87,11 @@ def vaes(count: int, rows: int, width: int, epochs: int, device: torch.device) -
         return [None] * len(some)
 
     return {
-        "stacked": lambda: learned(stacked.train(jobs, recipe)),
-        "one by one, with autograd": lambda: learned([train_one(job, recipe) for job in jobs]),
-        "their products alone": lambda: in_stacks(products, jobs, like=jobs[0].vae)[0],
+        "stacked": lambda: learned(stacked.train(students, hyper)),
+        "one by one, with autograd": lambda: learned(
+            [train_one(student, hyper) for student in students]
+        ),
+        "their products alone": lambda: in_stacks(products, students, like=students[0].vae)[0],
     }
 
 

@@ -7,10 +7,11 @@ import pandas as pd
 import torch
 
 from fclkit import partition
-from fclkit._utils import devices, rules
+from fclkit._utils import devices
 from fclkit._utils.wording import machine
 from fclkit.data.dataset import Dataset
 from fclkit.experiment import provenance
+from fclkit.experiment.running import named_budget
 from fclkit.speed import contests
 from fclkit.speed.timing import race
 
@@ -40,8 +41,7 @@ class Suite:
     """`budget` is quick, full, or auto: quick on digits and full elsewhere."""
 
     def __init__(self, data: Dataset, budget: str = "auto", device: str = "auto") -> None:
-        automatic = "quick" if data.name == "digits" else "full"
-        self.budget = automatic if rules.BUDGET.check("budget", budget) == "auto" else budget
+        self.budget = named_budget(budget, data.name)
         self.data, self.sizes, self.device = data, SIZES[self.budget], devices.resolve(device)
 
     @property

@@ -8,11 +8,11 @@ from torch.nn.functional import cross_entropy
 from torch.optim.adam import adam
 
 from fclkit.baselines.fedavg import shared_cross_entropy
-from fclkit.baselines.network import Network
+from fclkit.baselines.network import Classifier
 from fclkit.baselines.trainer import Penalty, Trainer
 from fclkit.errors import FclkitError
 
-NETWORK = Network(5, 7, 3)
+NETWORK = Classifier(5, 7, 3)
 
 
 def trainer(epochs=3, batch_size=4):

@@ -51,9 +51,9 @@ def accuracy(method, labels, client=None):
 
 @pytest.fixture
 def trained_jobs(monkeypatch):
-    """The jobs of each client step and server step, in turn."""
+    """The students of each client step and server step, in turn."""
     train, steps = stacked.train, []
-    monkeypatch.setattr(stacked, "train", lambda jobs, how: steps.append(jobs) or train(jobs, how))
+    monkeypatch.setattr(stacked, "train", lambda students, how: steps.append(students) or train(students, how))
     return steps
 
 
@@ -81,17 +81,17 @@ def test_the_server_never_sees_a_real_sample(trained_jobs, scaling):
         method.server_step(uploads, at(index))
         torch.testing.assert_close(server.state()["shared"], method.state()["shared"])
         real = method.scaled(torch.cat([client.x for client in CLIENTS]))
-        assert torch.cdist(torch.cat([job.x for job in trained_jobs[-1]]), real).min() > 0.1
+        assert torch.cdist(torch.cat([student.x for student in trained_jobs[-1]]), real).min() > 0.1
 
 
 def test_first_fusion_copies_a_lone_vae_and_distils_the_others(trained_jobs):
     method = started()
     play(method)
-    (job,) = trained_jobs[1]
+    (student,) = trained_jobs[1]
     uploaded = [method.local[client][0].weights for client in (0, 1)]
-    torch.testing.assert_close([teacher.weights for teacher in job.teachers], uploaded)
-    assert job.vae in job.teachers and len(job.x) == 2 * 20
-    assert not method.shared[0].weights.equal(job.vae.weights)
+    torch.testing.assert_close([teacher.weights for teacher in student.teachers], uploaded)
+    assert student.vae in student.teachers and len(student.x) == 2 * 20
+    assert not method.shared[0].weights.equal(student.vae.weights)
     assert method.shared[2].weights.equal(method.local[1][2].weights)
 
 
@@ -100,9 +100,9 @@ def test_later_fusion_starts_from_the_global_vae_which_also_teaches(trained_jobs
     play(method)
     previous = dict(method.shared)
     play(method)
-    assert [job.vae for job in trained_jobs[3]] == [previous[label] for label in (0, 1, 2)]
-    for job in trained_jobs[3]:  # both clients hold each class by now, one by adoption
-        assert job.vae in job.teachers and len(job.teachers) == 3 and len(job.x) == 3 * 20
+    assert [student.vae for student in trained_jobs[3]] == [previous[label] for label in (0, 1, 2)]
+    for student in trained_jobs[3]:  # both clients hold each class by now, one by adoption
+        assert student.vae in student.teachers and len(student.teachers) == 3 and len(student.x) == 3 * 20
 
 
 def test_pseudo_samples_come_from_the_same_gaussian_latents(monkeypatch):
@@ -129,8 +129,8 @@ def test_a_client_that_meets_a_known_class_starts_from_the_global_vae(trained_jo
     play(method)
     adopted = method.shared[2]
     play(method, clients=[holder(0, [2])])
-    (job,) = trained_jobs[2]
-    assert (job.vae, job.teachers, len(job.x)) == (adopted, (adopted,), 25 + 20)
+    (student,) = trained_jobs[2]
+    assert (student.vae, student.teachers, len(student.x)) == (adopted, (adopted,), 25 + 20)
 
 
 def test_without_personalization_a_client_continues_from_the_global_vae(trained_jobs):
@@ -138,8 +138,8 @@ def test_without_personalization_a_client_continues_from_the_global_vae(trained_
     play(method)
     shared = method.shared[0]
     play(method)
-    job = trained_jobs[2][0]
-    assert (job.vae, job.teachers, len(job.x)) == (shared, (), 25)
+    student = trained_jobs[2][0]
+    assert (student.vae, student.teachers, len(student.x)) == (shared, (), 25)
 
 
 def test_averaging_is_the_unweighted_mean_of_the_clients_weights():
@@ -168,7 +168,7 @@ def test_a_client_with_one_row_is_ordinary():
 def test_a_diverging_loss_names_the_class_and_the_round():
     method = started()
     play(method)
-    method.recipe = replace(method.recipe, lr=1e30)
+    method.hyper = replace(method.hyper, lr=1e30)
     with pytest.raises(FclkitError, match=r"class 2 .* at client 2, in round 4 of task 3"):
         method.client_step([holder(1, [2])], at(3, task=2))
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fclkit import FclkitError
 from fclkit.fedae import stacked, workers
-from fclkit.fedae.training import PADDING, Draws, Job, Recipe, train_one
+from fclkit.fedae.training import PADDING, Draws, Student, Hyperparameters, train_one
 from fclkit.fedae.vae import VAE, Shape
 
 SHAPE = Shape(width=7, hidden=9, latent=3)
@@ -21,12 +21,12 @@ def make_jobs(sizes, dtype=torch.float64, device="cpu", shape=SHAPE):
         return VAE(shape, VAE.new(shape, generator, torch.device(device)).weights.to(dtype))
 
     return [
-        Job(
+        Student(
             vae(),
             torch.rand(rows, shape.width, generator=generator).to(device, dtype),
             tuple(vae() for _ in range(teachers)),
             seed,
-            f"job {seed}",
+            f"student {seed}",
         )
         for seed, (rows, teachers) in enumerate(sizes)
     ]
@@ -38,20 +38,20 @@ def assert_same(found, expected, tolerance=1e-11):
         torch.testing.assert_close(one.weights, other.weights, rtol=0, atol=tolerance)
 
 
-def assert_follows_the_plain_loop(jobs, recipe, tolerance=1e-11):
-    assert_same(stacked.train(jobs, recipe), [train_one(job, recipe) for job in jobs], tolerance)
+def assert_follows_the_plain_loop(students, hyper, tolerance=1e-11):
+    assert_same(stacked.train(students, hyper), [train_one(student, hyper) for student in students], tolerance)
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 3, 7, 17])
 def test_a_ragged_stack_follows_separate_training_step_for_step(epochs):
-    assert_follows_the_plain_loop(make_jobs(RAGGED), Recipe(epochs, distillation=0.3))
+    assert_follows_the_plain_loop(make_jobs(RAGGED), Hyperparameters(epochs, distillation=0.3))
 
 
 @settings(max_examples=15)
 @given(
     sizes=st.lists(st.tuples(st.integers(1, 20), st.integers(0, 2)), min_size=1, max_size=4),
-    recipe=st.builds(
-        Recipe,
+    hyper=st.builds(
+        Hyperparameters,
         epochs=st.integers(1, 2),
         batch_size=st.integers(1, 25),
         lr=st.sampled_from([1e-3, 0.02]),
@@ -59,53 +59,53 @@ def test_a_ragged_stack_follows_separate_training_step_for_step(epochs):
         distillation=st.sampled_from([0.0, 2.0]),
     ),
 )
-def test_any_stack_and_recipe_follow_separate_training(sizes, recipe):
-    assert_follows_the_plain_loop(make_jobs(sizes), recipe, 1e-9)
+def test_any_stack_and_recipe_follow_separate_training(sizes, hyper):
+    assert_follows_the_plain_loop(make_jobs(sizes), hyper, 1e-9)
 
 
 def test_the_papers_network_follows_it_in_float32():
-    jobs = make_jobs([(40, 1), (20, 0), (33, 2)], torch.float32, shape=Shape(512))
-    for job, fast in zip(jobs, stacked.train(jobs, Recipe(2)), strict=True):
-        plain = train_one(job, Recipe(2)).weights
-        assert (fast.weights - plain).norm() < 0.01 * (plain - job.vae.weights).norm()
+    students = make_jobs([(40, 1), (20, 0), (33, 2)], torch.float32, shape=Shape(512))
+    for student, fast in zip(students, stacked.train(students, Hyperparameters(2)), strict=True):
+        plain = train_one(student, Hyperparameters(2)).weights
+        assert (fast.weights - plain).norm() < 0.01 * (plain - student.vae.weights).norm()
 
 
 def test_an_epoch_holds_each_row_once_in_a_new_order():
-    (job,) = make_jobs([(70, 0)])
-    first, second = Draws(job, Recipe(2)).batches.view(2, 96)
+    (student,) = make_jobs([(70, 0)])
+    first, second = Draws(student, Hyperparameters(2)).batches.view(2, 96)
     assert sorted(first[:70].tolist()) == sorted(second[:70].tolist()) == list(range(70))
     assert first[70:].eq(PADDING).all() and not first.equal(second)
 
 
 def test_training_leaves_its_inputs_and_the_global_generator_alone():
-    jobs, state = make_jobs([(9, 1)]), torch.get_rng_state()
-    (trained,) = stacked.train(jobs, Recipe(2))
-    assert not trained.weights.equal(jobs[0].vae.weights)
-    assert_same([jobs[0].vae], [make_jobs([(9, 1)])[0].vae], 0)
+    students, state = make_jobs([(9, 1)]), torch.get_rng_state()
+    (trained,) = stacked.train(students, Hyperparameters(2))
+    assert not trained.weights.equal(students[0].vae.weights)
+    assert_same([students[0].vae], [make_jobs([(9, 1)])[0].vae], 0)
     assert torch.get_rng_state().equal(state)
 
 
 def test_teachers_run_once_whatever_the_epochs(monkeypatch):
     encode, calls = VAE.encode, []
     monkeypatch.setattr(VAE, "encode", lambda vae, x: calls.append(len(x)) or encode(vae, x))
-    stacked.train(make_jobs([(70, 2)]), Recipe(5))
+    stacked.train(make_jobs([(70, 2)]), Hyperparameters(5))
     assert calls == [70, 70]
 
 
 def test_nan_names_the_job_that_has_it_and_not_its_neighbour():
-    jobs = make_jobs(RAGGED)
-    jobs[2] = replace(jobs[2], x=jobs[2].x * torch.nan)
-    with pytest.raises(FclkitError, match=r"NaN for job 2\. Lower fedae\.lr"):
-        stacked.train(jobs, Recipe(1))
+    students = make_jobs(RAGGED)
+    students[2] = replace(students[2], x=students[2].x * torch.nan)
+    with pytest.raises(FclkitError, match=r"NaN for student 2\. Lower fedae\.lr"):
+        stacked.train(students, Hyperparameters(1))
 
 
 def fit_at_most(limit, monkeypatch):
     train_stack, tried = stacked._train_stack, []
 
-    def cramped(jobs, recipe):
-        tried.append(len(jobs))
-        trained = train_stack(jobs, recipe)  # so that the failure comes after work was done
-        if len(jobs) > limit:
+    def cramped(students, hyper):
+        tried.append(len(students))
+        trained = train_stack(students, hyper)  # so that the failure comes after work was done
+        if len(students) > limit:
             raise torch.OutOfMemoryError
         return trained
 
@@ -114,22 +114,22 @@ def fit_at_most(limit, monkeypatch):
 
 
 def test_a_stack_that_runs_out_of_memory_shrinks_to_the_same_result(monkeypatch):
-    expected = stacked.train(make_jobs(RAGGED), Recipe(7))
+    expected = stacked.train(make_jobs(RAGGED), Hyperparameters(7))
     tried = fit_at_most(2, monkeypatch)
-    assert_same(stacked.train(make_jobs(RAGGED), Recipe(7)), expected)
+    assert_same(stacked.train(make_jobs(RAGGED), Hyperparameters(7)), expected)
     assert tried == [5, 2, 3, 1, 2]
 
 
 def test_no_memory_for_one_vae_is_a_clear_error(monkeypatch):
     fit_at_most(0, monkeypatch)
     with pytest.raises(FclkitError, match="device=cpu"):
-        stacked.train(make_jobs(RAGGED), Recipe(1))
+        stacked.train(make_jobs(RAGGED), Hyperparameters(1))
 
 
 def test_scores_are_each_vaes_loss_in_any_batch_and_order(monkeypatch):
     monkeypatch.setattr(workers, "CPU_STACK", 2 * SHAPE.size)
-    jobs = make_jobs([(600, 0)] * 5)
-    vaes, x = [job.vae for job in jobs], jobs[0].x
+    students = make_jobs([(600, 0)] * 5)
+    vaes, x = [student.vae for student in students], students[0].x
     scores = stacked.anomaly_scores(vaes, x)
     torch.testing.assert_close(scores, torch.stack([vae.loss(x) for vae in vaes], dim=1))
     torch.testing.assert_close(stacked.anomaly_scores(vaes, x.flip(0)), scores.flip(0))
@@ -139,13 +139,13 @@ def test_scores_are_each_vaes_loss_in_any_batch_and_order(monkeypatch):
 
 @pytest.mark.cuda
 def test_a_card_follows_separate_training():
-    assert_follows_the_plain_loop(make_jobs(RAGGED, device="cuda"), Recipe(7), 1e-6)
+    assert_follows_the_plain_loop(make_jobs(RAGGED, device="cuda"), Hyperparameters(7), 1e-6)
 
 
 @pytest.mark.cuda
 def test_a_card_gives_the_cpus_scores():
     scores = [
-        stacked.anomaly_scores([job.vae for job in jobs], jobs[1].x).cpu()
-        for jobs in (make_jobs(RAGGED), make_jobs(RAGGED, device="cuda"))
+        stacked.anomaly_scores([student.vae for student in students], students[1].x).cpu()
+        for students in (make_jobs(RAGGED), make_jobs(RAGGED, device="cuda"))
     ]
     torch.testing.assert_close(*scores)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fclkit.fedae import stacked, workers
-from fclkit.fedae.training import Job, Recipe
+from fclkit.fedae.training import Student, Hyperparameters
 from fclkit.fedae.vae import VAE, Shape
 
 LIKE = VAE.new(Shape(512), torch.Generator().manual_seed(0), torch.device("cpu"))
@@ -45,9 +45,9 @@ def test_workers_flush_denormals_and_the_caller_does_not():
 
 def test_the_number_of_workers_changes_no_bit_of_training(monkeypatch):
     x = torch.rand(40, 512, generator=torch.Generator().manual_seed(0))
-    jobs = [Job(LIKE, x[seed * 4 :], (LIKE,), seed) for seed in range(4)]
+    students = [Student(LIKE, x[seed * 4 :], (LIKE,), seed) for seed in range(4)]
     pool, trained = workers.ThreadPoolExecutor, []
     for count in (1, 2):
         monkeypatch.setattr(workers, "ThreadPoolExecutor", lambda _, n=count, **kw: pool(n, **kw))
-        trained.append(VAE.stack(stacked.train(jobs, Recipe(2))).weights)
+        trained.append(VAE.stack(stacked.train(students, Hyperparameters(2))).weights)
     assert torch.equal(*trained)

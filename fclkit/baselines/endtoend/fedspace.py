@@ -1,34 +1,37 @@
 """FedSpace's parts that need images: rotation labels, and fractal pre-training."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from fclkit._utils.checks import Count, NonNegative, Whole
 from fclkit.baselines.endtoend import fractals
 from fclkit.baselines.endtoend.augmentation import Augmentation
 from fclkit.baselines.endtoend.methods import ImageFedAvg
-from fclkit.baselines.endtoend.network import ImageNetwork
-from fclkit.baselines.fedavg import Upload
+from fclkit.baselines.endtoend.network import ImageClassifier
+from fclkit.baselines.fedavg import Update
 from fclkit.baselines.fedspace import FedSpace
-from fclkit.method import Client, Round
+from fclkit.method import Client, Round, setting
 
 
 @dataclass(eq=False, kw_only=True)
 class ImageFedSpace(ImageFedAvg, FedSpace):
     """Class y at k right angles is class 4y + k. The server may first pre-train on fractals."""
 
-    fractal_classes: int
-    fractal_images: int
+    prototype_weight: NonNegative = setting(0.01, "paper")
+    # Fractals stand in for real pre-training, and would overwrite it.
+    fractal_classes: Whole = setting(0)
+    fractal_images: Count = setting(200)
 
+    label = "FedSpace (resnet18)"
     augmentation = Augmentation(cutout=True)
     turns = 4
 
-    def client_step(self, clients: Sequence[Client], round: Round) -> list[Upload]:
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Update]:
         # Not in `start`, which is off the clock, and which a resumed run calls again.
-        if self.fractal_classes and not self.scale and not self.setup.rehearsal:
+        if self.fractal_classes and not self.scale:
             self.weights = self.after_fractals(self.fractal_classes, self.fractal_images)
         return super().client_step(clients, round)
 
@@ -39,7 +42,7 @@ class ImageFedSpace(ImageFedAvg, FedSpace):
     def after_fractals(self, classes: int, images: int) -> Tensor:
         """The global weights, with a body that has learned to tell fractals apart."""
         own, generator = self.network, self.setup.generator
-        network = ImageNetwork(own.body, classes, generator, own.augmentation)
+        network = ImageClassifier(own.body, classes, generator, own.augmentation)
         head, body = self.weights[: own.head_size], self.weights[own.head_size :]
         weights = fractals.learn(
             fractals.Fractals(classes, self.image_size, generator),
@@ -48,12 +51,3 @@ class ImageFedSpace(ImageFedAvg, FedSpace):
             torch.cat([body.new_zeros(network.head_size), body]),
         )
         return torch.cat([head, weights[network.head_size :]])
-
-    def other_seconds(self, arrivals: int) -> float:
-        """For the estimate: the pre-training, from one batch of it."""
-        if not self.fractal_classes:
-            return 0.0
-        start = time.perf_counter()
-        self.after_fractals(self.batch_size, 1)
-        batches = self.fractal_classes * self.fractal_images / self.batch_size
-        return (time.perf_counter() - start) * batches

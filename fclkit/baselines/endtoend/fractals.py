@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fclkit.baselines.endtoend.network import ImageNetwork
+from fclkit.baselines.endtoend.network import ImageClassifier
 from fclkit.baselines.network import Layers
 from fclkit.baselines.trainer import Trainer
 
@@ -51,7 +51,7 @@ def _rotation(turn: Tensor) -> Tensor:
 def learn(fractals: Fractals, images: int, trainer: Trainer, start: Tensor) -> Tensor:
     """The weights after training on `images` of each class. The head is the fractals' own."""
     network = trainer.network
-    assert isinstance(network, ImageNetwork)
+    assert isinstance(network, ImageClassifier)
 
     def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
         labels = rows[0] % fractals.classes

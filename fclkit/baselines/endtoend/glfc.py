@@ -1,6 +1,5 @@
 """GLFC's parts that need images: perturbed prototypes, and the proxy server."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
+from fclkit._utils.checks import Count, Whole
 from fclkit.baselines.endtoend.augmentation import Augmentation
-from fclkit.baselines.endtoend.inversion import SIDE, Encoder, resized
+from fclkit.baselines.endtoend.inversion import Encoder, resized
 from fclkit.baselines.endtoend.methods import ImageFedAvg
 from fclkit.baselines.endtoend.network import PIXELS_AT_ONCE, normalised
-from fclkit.baselines.fedavg import Upload
+from fclkit.baselines.fedavg import Update
 from fclkit.baselines.glfc import GLFC, Lesson, herd
-from fclkit.method import Client, Round, Setup
+from fclkit.method import Client, Round, Setup, setting
 
 PERTURBATION_RATE = 0.2
 
@@ -28,9 +28,10 @@ class ImageGLFC(ImageFedAvg, GLFC):
     is the next task's teacher.
     """
 
-    perturbation_steps: int
-    inversion_steps: int
+    perturbation_steps: Whole = setting(50, "paper")
+    inversion_steps: Count = setting(250, "paper")
 
+    label = "GLFC (resnet18)"
     keeps = "real samples at each client; network weights; a teacher; recovered images"
     sends = "network weights; gradients from which one image a class is recovered"
     learned = (*GLFC.learned, "recovered", "best", "signalled")
@@ -64,9 +65,9 @@ class ImageGLFC(ImageFedAvg, GLFC):
 
         return taught
 
-    def upload(self, client: Client, weights: Tensor, round: Round) -> Upload:
+    def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         upload, own = super().upload(client, weights, round), self.pending.pop(client.id, None)
-        if own is None or self.setup.rehearsal:
+        if own is None:
             return upload
         labels = own.y.unique()
         images = self.perturbed(self.prototypes(own, weights), labels, weights)
@@ -90,7 +91,7 @@ class ImageGLFC(ImageFedAvg, GLFC):
             images = images - PERTURBATION_RATE * torch.autograd.grad(loss, images)[0]
         return images.detach()
 
-    def server_step(self, uploads: Sequence[Upload], round: Round) -> None:
+    def server_step(self, uploads: Sequence[Update], round: Round) -> None:
         super().server_step(uploads, round)
         if gradients := [one for upload in uploads for one in upload.get("gradients", ())]:
             self._recover(gradients, round.task)
@@ -121,11 +122,3 @@ class ImageGLFC(ImageFedAvg, GLFC):
         logits = torch.cat([self.network.evaluate(layers, resized(b, size))[1] for b in batches])
         guesses = logits.masked_fill(~model["seen"], -torch.inf).argmax(1)
         return float((guesses == self.recovered["y"]).float().mean())
-
-    def other_seconds(self, arrivals: int) -> float:
-        """For the estimate: inverting one image for each client, task and class."""
-        gradient = self.encoder.gradient(self.weights.new_zeros(3, SIDE, SIDE), 0)
-        for _ in range(2):  # the first warms up
-            start = time.perf_counter()
-            self.encoder.invert(gradient, 2, self.setup.generator)
-        return (time.perf_counter() - start) / 2 * self.inversion_steps * arrivals

@@ -2,37 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+from pydantic import Field
 from torch import Tensor
 
+from fclkit._utils.checks import Count, NonNegative
 from fclkit.baselines.central import Central
 from fclkit.baselines.endtoend.augmentation import Augmentation
-from fclkit.baselines.endtoend.network import MEAN, STD, ImageNetwork, ImageTrainer, resnet18
+from fclkit.baselines.endtoend.network import MEAN, STD, ImageClassifier, ImageTrainer, resnet18
 from fclkit.baselines.ewc import EWC
 from fclkit.baselines.fedavg import FedAvg
 from fclkit.baselines.fedprox import FedProx
 from fclkit.baselines.trainer import Trainer
-from fclkit.method import Client, Setup
+from fclkit.method import Client, Setup, setting
+
+Side = Annotated[Count, Field(ge=8, le=1024)]
 
 
 @dataclass(eq=False, kw_only=True)
 class ImageFedAvg(FedAvg):
-    pretrained: bool
-    image_size: int
-    augment: bool
+    weight_decay: NonNegative = setting(2e-4)
+    # The pretrained stem quarters the side at once, which leaves too little of 32 pixels.
+    image_size: Side = setting(64)
+    augment: bool = setting(True)
     hidden: int = field(init=False, default=0)  # the body decides it
-    network: ImageNetwork = field(init=False, repr=False)
+    network: ImageClassifier = field(init=False, repr=False)
 
+    label = "FedAvg (resnet18)"
     takes = "images"
+    pretrained: ClassVar[bool] = True
     trainer_class: ClassVar[type[Trainer]] = ImageTrainer
     augmentation: ClassVar[Augmentation] = Augmentation()
     turns: ClassVar[int] = 1
 
-    def build_network(self, setup: Setup) -> ImageNetwork:
+    def build_network(self, setup: Setup) -> ImageClassifier:
         body = resnet18(self.pretrained, self.image_size, setup.generator)
         augmentation = self.augmentation if self.augment else None
-        built = ImageNetwork(body, setup.classes, setup.generator, augmentation, self.turns)
+        built = ImageClassifier(body, setup.classes, setup.generator, augmentation, self.turns)
         self.hidden = built.hidden
         return built
 
@@ -45,16 +52,18 @@ class ImageFedAvg(FedAvg):
 
 @dataclass(eq=False, kw_only=True)
 class ImageFedProx(ImageFedAvg, FedProx):
-    pass
+    label = "FedProx (resnet18)"
 
 
 class ImageCentral(ImageFedAvg, Central):
-    pass
+    label = "Central (resnet18)"
 
 
 @dataclass(eq=False, kw_only=True)
 class ImageEWC(ImageFedAvg, EWC):
     """The Fisher information costs more than an epoch, so it waits until the task is over."""
+
+    label = "FedAvg+EWC (resnet18)"
 
     def evidence(self, client: Client, weights: Tensor) -> dict[str, Any]:
         return {"x": client.x, "seen": self.seen}

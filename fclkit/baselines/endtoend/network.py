@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from fclkit.baselines.endtoend.augmentation import Augmentation
-from fclkit.baselines.network import Layers, Network
+from fclkit.baselines.network import Classifier, Layers
 from fclkit.baselines.trainer import Trainer
 from fclkit.data.backbones import checkpoints as backbones
 from fclkit.data.lazy import LazyImages, Rows
@@ -31,7 +31,7 @@ def resnet18(pretrained: bool, image_size: int, generator: torch.Generator) -> n
         return body
 
 
-class ImageNetwork(Network):
+class ImageClassifier(Classifier):
     """The layers are the head's two, the body's parameters, and BatchNorm's statistics.
 
     The statistics are thus sent, averaged and stored with the weights. Only Adam leaves them out.

@@ -3,42 +3,55 @@
 docs/fedmgp.md lists where it departs from its authors' release.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import BeforeValidator, Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
+from fclkit._utils import trees
+from fclkit._utils.checks import Count, NonNegative, Positive
+from fclkit.baselines.fedavg import Update
 from fclkit.baselines.fedmgp import model
 from fclkit.baselines.fedmgp.model import Head, Local, Pool
-from fclkit.baselines.fedmgp.training import Trainer, augmented
+from fclkit.baselines.fedmgp.training import Optimiser, augmented
 from fclkit.baselines.fedmgp.vit import PREFIXED, PromptedViT
 from fclkit.data.backbones import transformer
 from fclkit.data.lazy import LazyImages
 from fclkit.errors import FclkitError
-from fclkit.method import Client, Method, Round, Setup
+from fclkit.method import Client, Method, Round, Setup, setting
 
-Upload = dict[str, Any]
+
+def _checked_vit(name: Any) -> Any:
+    if isinstance(name, str | os.PathLike):
+        transformer.check(name := os.fspath(name))
+    return name
 
 
 @dataclass(eq=False, kw_only=True)
 class FedMGP(Method):
-    vit: str
-    image_size: int
-    learning_rate: float
-    batch_size: int
-    weight_decay: float
-    augment: bool
-    pool: int
-    top: int
-    length: int
-    pull: float
-    proxy: int
-    fusion_epochs: int
-    scoring: str
+    """The settings marked "paper" are those of its authors' configuration for CIFAR-100."""
 
+    vit: Annotated[str, BeforeValidator(_checked_vit)] = setting(transformer.VIT, "paper")
+    image_size: Annotated[Count, Field(le=1024)] = setting(224, "paper")
+    learning_rate: Positive = setting(0.001875, "paper")
+    batch_size: Count = setting(16, "paper")
+    weight_decay: NonNegative = setting(1e-3, "paper")
+    augment: bool = setting(True, "paper")
+    pool: Annotated[Count, Field(le=1024)] = setting(1, "paper")
+    top: Annotated[Count, Field(le=64)] = setting(1, "paper")
+    length: Annotated[Count, Field(le=256)] = setting(15, "paper")
+    pull: NonNegative = setting(0.1, "paper")
+    proxy: Count = setting(20, "paper")
+    fusion_epochs: Count = setting(5, "paper")
+    scoring: Literal["clients", "server"] = setting("clients")
+
+    label = "FedMGP (ViT)"
+    version = 1
     takes = "images"
     keeps = "prompts and heads; real samples at the server"
 
@@ -60,10 +73,14 @@ class FedMGP(Method):
                 f"fedmgp.image_size={self.image_size} must be a multiple of the ViT's patch size, "
                 f"{self.network.patch}."
             )
-        self.trainer = Trainer(self.batch_size, self.learning_rate, self.weight_decay, generator)
+        self.optimiser = Optimiser(
+            self.batch_size, self.learning_rate, self.weight_decay, generator
+        )
         width = self.network.width
         self.fused = Pool(self._drawn(self.pool, self.length, width), self._drawn(self.pool, width))
-        self.head: Head = self._moved(model.new_head(width, setup.classes, generator))
+        self.head: Head = trees.copied(
+            model.new_head(width, setup.classes, generator), setup.device
+        )
         self.seen = torch.empty(0, dtype=torch.int64, device=setup.device)
         self.samples: dict[int, LazyImages] = {}  # the server's proxy set, by class
         # By client. Their own pools are kept only if they will be scored.
@@ -71,7 +88,7 @@ class FedMGP(Method):
         self.parts: dict[int, list[Local]] = {}
         self.pools: dict[int, Pool] = {}
 
-    def client_step(self, clients: Sequence[Client], round: Round) -> list[Upload]:
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Update]:
         held = {label: len(images) for label, images in self.samples.items()}
         uploads = []
         for client in clients:
@@ -90,7 +107,7 @@ class FedMGP(Method):
             uploads.append(upload)
         return uploads
 
-    def server_step(self, uploads: Sequence[Upload], round: Round) -> None:
+    def server_step(self, uploads: Sequence[Update], round: Round) -> None:
         if not uploads:
             return
         for upload in uploads:
@@ -131,7 +148,7 @@ class FedMGP(Method):
         return {name: getattr(self, name) for name in names}
 
     def restore(self, state: dict[str, Any]) -> None:
-        state = self._moved(state)
+        state = trees.copied(state, self.setup.device)
         self.head, self.seen = state["head"], state["seen"]
         self.samples, self.heads = state["samples"], state["heads"]
         self.fused = Pool(*state["fused"])
@@ -161,7 +178,7 @@ class FedMGP(Method):
             return cross_entropy(out, client.y[rows]) - self.pull * nearness.mean()
 
         start = [*self.fused, *self.heads.get(client.id, self.head)]
-        prompts, keys, *head = self.trainer.fit(start, loss, len(client.y), self.setup.epochs)
+        prompts, keys, *head = self.optimiser.fit(start, loss, len(client.y), self.setup.epochs)
         self.heads[client.id] = head
         return Pool(prompts, keys)
 
@@ -185,7 +202,7 @@ class FedMGP(Method):
             features = self.network.features(self._batch(client, rows), prompts, chosen)
             return cross_entropy(model.logits(head, features, classes), y)
 
-        prefixes, *head = self.trainer.fit(
+        prefixes, *head = self.optimiser.fit(
             [prefixes, *head], loss, len(client.y), self.setup.epochs
         )
         own.append(Local(task, classes, keys, prefixes, head))
@@ -213,7 +230,7 @@ class FedMGP(Method):
         def loss(rows: Tensor, prompts: Tensor) -> Tensor:
             return self.fusion_loss(Pool(prompts, pools[0].keys), pools, x[rows], queries[rows])
 
-        (prompts,) = self.trainer.fit([pools[0].prompts], loss, len(x), self.fusion_epochs)
+        (prompts,) = self.optimiser.fit([pools[0].prompts], loss, len(x), self.fusion_epochs)
         return Pool(prompts, pools[0].keys)
 
     def fusion_loss(
@@ -230,7 +247,7 @@ class FedMGP(Method):
         def loss(rows: Tensor, *head: Tensor) -> Tensor:
             return cross_entropy(model.logits(head, features[rows], self.seen), y[rows])
 
-        return self.trainer.fit(head, loss, len(y), self.fusion_epochs)
+        return self.optimiser.fit(head, loss, len(y), self.fusion_epochs)
 
     def _prompted(
         self, run: Callable[[Tensor, Tensor], Tensor], x: LazyImages, queries: Tensor, pool: Pool
@@ -244,10 +261,3 @@ class FedMGP(Method):
 
     def _drawn(self, *shape: int) -> Tensor:
         return model.uniform(self.setup.generator, *shape).to(self.setup.device)
-
-    def _moved(self, tree: Any) -> Any:
-        if isinstance(tree, dict):
-            return {key: self._moved(branch) for key, branch in tree.items()}
-        if isinstance(tree, list | tuple):
-            return [self._moved(branch) for branch in tree]
-        return tree.to(self.setup.device) if isinstance(tree, Tensor) else tree

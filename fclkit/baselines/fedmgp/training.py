@@ -15,7 +15,7 @@ AREA, ASPECT = (0.05, 1.0), (3 / 4, 4 / 3)  # of a random crop
 
 
 @dataclass(frozen=True)
-class Trainer:
+class Optimiser:
     batch_size: int
     learning_rate: float
     weight_decay: float

@@ -3,7 +3,7 @@ from dataclasses import replace
 import torch
 
 from fclkit.baselines.endtoend import fractals
-from fclkit.baselines.endtoend.network import ImageNetwork, normalised
+from fclkit.baselines.endtoend.network import ImageClassifier, normalised
 
 
 def test_each_turn_of_a_class_is_learned_as_its_own_label(started, client, play):
@@ -33,7 +33,7 @@ def test_a_replayed_prototype_raises_its_classs_upright_output(started, client, 
 def test_pre_training_learns_its_fractals(started):
     method = started("fedspace", batch_size=32, epochs=1)
     generator = method.setup.generator
-    network = ImageNetwork(method.network.body, 8, generator)
+    network = ImageClassifier(method.network.body, 8, generator)
     source, trainer = fractals.Fractals(8, 16, generator), replace(method.trainer, network=network)
     weights = fractals.learn(source, 200, trainer, network.initial(generator))
     labels = torch.arange(200) % 8

@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy, pad
 
 from fclkit import FclkitError
 from fclkit.baselines.endtoend.augmentation import Augmentation
-from fclkit.baselines.endtoend.network import ImageNetwork, normalised, resnet18
+from fclkit.baselines.endtoend.network import ImageClassifier, normalised, resnet18
 
 
 def test_a_round_equals_torchs_own_training_and_averaging_with_batchnorm(started, client, play):
@@ -99,7 +99,7 @@ def test_without_the_hub_the_mend_is_one_that_works_for_a_model(monkeypatch):
 
 def test_the_real_network_from_scratch_is_seeded_and_has_the_cifar_stem():
     generator, state = torch.Generator().manual_seed(0), torch.get_rng_state()
-    network = ImageNetwork(resnet18(False, 32, generator), 10, generator)
+    network = ImageClassifier(resnet18(False, 32, generator), 10, generator)
     assert torch.equal(torch.get_rng_state(), state)
     assert sum(network.sizes[: network.trained]) == 11_173_962  # the usual CIFAR-10 ResNet-18
     assert sum(network.sizes[network.trained :]) == 2 * 4800

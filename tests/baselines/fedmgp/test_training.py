@@ -3,16 +3,16 @@ import torch
 from torch.testing import assert_close
 
 from fclkit import FclkitError
-from fclkit.baselines.fedmgp.training import Trainer, augmented
+from fclkit.baselines.fedmgp.training import Optimiser, augmented
 
 
-def trainer():
-    return Trainer(4, 0.1, 0.5, torch.Generator().manual_seed(0))
+def optimiser():
+    return Optimiser(4, 0.1, 0.5, torch.Generator().manual_seed(0))
 
 
 def test_it_is_clipped_adam_whose_decay_spares_what_is_unused():
     start = torch.tensor([1.0, -2.0, 3.0])
-    (trained,) = trainer().fit([start], lambda _, w: (w[:2] - 1.2).square().sum(), 4, 20)
+    (trained,) = optimiser().fit([start], lambda _, w: (w[:2] - 1.2).square().sum(), 4, 20)
     expected = start[:2].clone().requires_grad_()
     adam = torch.optim.Adam([expected], 0.1, weight_decay=0.5)
     for _ in range(20):
@@ -26,7 +26,7 @@ def test_it_is_clipped_adam_whose_decay_spares_what_is_unused():
 
 def test_divergence_stops_it():
     with pytest.raises(FclkitError, match="diverged"):
-        trainer().fit([torch.zeros(1)], lambda _, w: w.sqrt().sum(), 1, 1)
+        optimiser().fit([torch.zeros(1)], lambda _, w: w.sqrt().sum(), 1, 1)
 
 
 def test_crops_span_a_twentieth_to_all_of_the_image_and_half_are_mirrored():

@@ -1,0 +1,149 @@
+"""One method, built with its settings and ready to run on one scenario."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fclkit import catalog
+from fclkit._utils import devices
+from fclkit.data.dataset import Dataset
+from fclkit.data.lazy import LazyImages
+from fclkit.errors import FclkitError
+from fclkit.experiment import provenance
+from fclkit.method import trait
+from fclkit.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all methods of a run have in common, unless one has epochs of its own."""
+
+    rounds: int
+    epochs: int
+    participation: float
+    seed: int
+    device: torch.device
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str  # its key in a run's results
+    label: str  # its row in a table
+    method: Any
+    builtin: bool
+    settings: dict[str, Any]
+    sources: dict[str, str]  # of each setting's value
+    made_from: Any  # the constructor's arguments, or the attributes of an object that came built
+    origin: dict[str, Any]  # the method's version; for a user's, its code's hash and its file too
+    plan: Plan
+    scenario: Scenario  # on the data that the method takes
+
+    @cached_property
+    def device(self) -> torch.device:
+        exact = trait(self.method, "dtype") == torch.float64
+        return devices.for_float64(self.plan.device) if exact else self.plan.device
+
+    @property
+    def local_models(self) -> bool:
+        return self.scenario.evaluation.local_models and not trait(self.method, "pooled")
+
+    @cached_property
+    def labels(self) -> dict[str, np.ndarray]:
+        """Those of the "train" and "test" parts, as 0 .. classes - 1."""
+        data = self.scenario.data
+        parts = {"train": data.train_y, "test": data.test_y}
+        return {part: np.searchsorted(data.classes, y) for part, y in parts.items()}
+
+    def x(self, part: str, rows: np.ndarray) -> Any:
+        """Rows of the "train" or "test" part, in the form that the method takes."""
+        data = self.scenario.data
+        if trait(self.method, "takes") == "images":
+            items, size = getattr(data, f"{part}_images"), trait(self.method, "image_size")
+            return LazyImages(items, torch.tensor(rows), size, self.device)
+        x = torch.from_numpy(getattr(data, f"{part}_x")[rows])
+        return x.to(self.device, trait(self.method, "dtype"))
+
+    def mask(self, labels: np.ndarray) -> Tensor:
+        """For each class, whether it is among `labels`."""
+        counts = np.bincount(labels, minlength=len(self.scenario.data.classes))
+        return torch.from_numpy(counts > 0).to(self.device)
+
+    def seen(self, task: int) -> Tensor:
+        """The classes that any client has met, up to and including this task."""
+        rows = [rows for holdings in self.scenario.train[: task + 1] for rows in holdings]
+        return self.mask(self.labels["train"][np.concatenate(rows)])
+
+
+def prepare(
+    spec: Any, scenario: Scenario, plan: Plan, given: dict[str, Any], gamma: Any, model: str | None
+) -> Trial:
+    """`spec` is one of a run's `methods`, and `given` holds the user's settings for it."""
+    name, given = catalog.settings_key(spec), dict(given)
+    epochs = given.pop(catalog.EPOCHS, None)
+    if builtin := catalog.is_builtin(spec):
+        settings, sources = _in_force(spec, scenario, given, gamma, model)
+        method = catalog.build_method(spec, settings, model)
+        label, made_from, origin = method.label, settings, {}
+    else:
+        method = catalog.build_method(spec, given)
+        settings = provenance.arguments(method) | given
+        if epochs and catalog.EPOCHS in settings:
+            raise FclkitError(
+                f"{name}.epochs sets the budget's epochs, but {name} has an argument of that name "
+                "too. Rename the argument, or read setup.epochs in its place."
+            )
+        sources = dict.fromkeys(settings, "yours")
+        name = label = str(trait(method, "name") or name)
+        made_from = dict(getattr(spec, "__dict__", {"object": spec})) if method is spec else given
+        file = Path(spec.rpartition(":")[0]).name if isinstance(spec, str) else None
+        origin = {"code": provenance.code_digest(method), "file": file}
+    return Trial(
+        name,
+        label,
+        method,
+        builtin,
+        settings,
+        sources,
+        made_from,
+        {"version": trait(method, "version")} | origin,
+        replace(plan, epochs=epochs or plan.epochs),
+        replace(scenario, data=_as_taken(scenario.data, name, trait(method, "takes"))),
+    )
+
+
+def _in_force(
+    name: str, scenario: Scenario, given: dict[str, Any], gamma: Any, model: str | None
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """A built-in method's settings, and where each value comes from."""
+    tuned = catalog.tuned_settings(scenario.data.name, scenario.evaluation.name, name)
+    if catalog.on_images([name], model):  # only the forms on features were tuned
+        tuned = {}
+    values, sources = {}, {}
+    for key, field in catalog.settings_of(catalog.builtins(model)[name]).items():
+        usual = tuned.get(key, field.default)
+        value = ({"gamma": gamma} | given).get(key, usual)
+        if value is not None:  # an option that is off is not worth a line
+            source = "tuned" if key in tuned else field.metadata["source"]
+            values[key], sources[key] = value, source if value == usual else "yours"
+    return values, sources
+
+
+def _as_taken(data: Dataset, name: str, takes: str) -> Dataset:
+    if takes == "blocks":
+        return data.on_blocks()
+    if takes == "standardised":
+        return data.standardised()
+    if takes == "images":
+        if data.train_images is None or data.test_images is None:
+            raise catalog.lacks_images(name, data.name)
+        if (len(data.train_images), len(data.test_images)) != (len(data.train_y), len(data.test_y)):
+            raise FclkitError(
+                f"{name} takes images, but {data.name} does not have one for each row. If you "
+                "change its rows, change train_images and test_images alike."
+            )
+    return data
