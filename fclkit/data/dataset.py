@@ -9,11 +9,29 @@ from itertools import compress
 import numpy as np
 
 from fclkit.data.images import Item
+from fclkit.data.names import MISSING
+from fclkit.data.splits import drawn, held_out
 from fclkit.errors import FclkitError
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Features and labels, in a training part and a test part. `fclkit.load` makes one.
+
+    Parameters
+    ----------
+    train_x, test_x : ndarray of shape (rows, width)
+        The features.
+    train_y, test_y : ndarray of shape (rows,)
+        The labels, as integers or as strings.
+
+    Examples
+    --------
+    >>> x, y = np.arange(10.0)[:, None], np.array(["cat", "dog"] * 5)
+    >>> Dataset(x[:8], y[:8], x[8:], y[8:]).classes.tolist()
+    ['cat', 'dog']
+    """
+
     train_x: np.ndarray = field(repr=False)  # (rows, width), float32 or float64
     train_y: np.ndarray = field(repr=False)  # (rows,), integers or strings, as the source has them
     test_x: np.ndarray = field(repr=False)
@@ -29,6 +47,7 @@ class Dataset:
     train_client: np.ndarray | None = field(default=None, repr=False)
     train_task: np.ndarray | None = field(default=None, repr=False)
     test_task: np.ndarray | None = field(default=None, repr=False)
+    train_group: np.ndarray | None = field(default=None, repr=False)  # no split parts a group
     # A ResNet's inner blocks, side by side, from `load(..., blocks=True)`.
     train_blocks: np.ndarray | None = field(default=None, repr=False)
     test_blocks: np.ndarray | None = field(default=None, repr=False)
@@ -39,6 +58,7 @@ class Dataset:
     train_images: Sequence[Item] | None = field(default=None, repr=False)
     test_images: Sequence[Item] | None = field(default=None, repr=False)
     slice: str = ""  # such as "classes=10 per_class=50", if this is only part of the data
+    is_named: bool = field(default=False, repr=False)  # a benchmark, whose splits are by row
 
     @property
     def title(self) -> str:
@@ -74,23 +94,53 @@ class Dataset:
     def standardised(self) -> "Dataset":
         """A table as plain features, free of units. Any other data comes back as it is.
 
-        Each column gets mean 0 and standard deviation 1 on the training rows.
+        Each column gets mean 0 and standard deviation 1 on the training rows. A missing cell
+        first gets the mean of its column's other training rows.
         """
         if self.columns is None:
             return self
-        varies = np.ptp(self.train_x, axis=0) > 0
-        centre, spread = (
-            self.train_x.mean(axis=0),
-            np.where(varies, self.train_x.std(axis=0), np.inf),
-        )
-        train_x, test_x = ((x - centre) / spread for x in (self.train_x, self.test_x))
+        train_x, test_x = self.train_x.astype(float), self.test_x.astype(float)
+        places = {name: at for at, name in enumerate(self.columns)}
+        for name, at in places.items():
+            if (mark := places.get(f"{name}={MISSING}")) is not None:
+                present = train_x[train_x[:, mark] == 0, at]
+                # Rounding must not make a constant column vary.
+                mean = np.clip(present.mean(), present.min(), present.max()) if len(present) else 0
+                for x in (train_x, test_x):
+                    x[x[:, mark] == 1, at] = mean
+        centre = train_x.mean(axis=0)
+        spread = np.where(np.ptp(train_x, axis=0) > 0, train_x.std(axis=0), np.inf)
+        train_x, test_x = ((x - centre) / spread for x in (train_x, test_x))
         return replace(self, train_x=train_x, test_x=test_x, columns=None)
 
     def validation(self, share: float = 0.2, seed: int = 0) -> "Dataset":
-        """The training rows alone, with a share of each class held out as the test part."""
-        held = held_out(self.train_y, share, seed)
+        """The training rows alone, with a share of each class held out as the test part.
+
+        Equal rows stay on one side, and so do the rows of a group.
+
+        Parameters
+        ----------
+        share : float
+            How much of each class to hold out.
+        seed : int
+            Draws the rows.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> x, y = np.arange(20.0)[:, None], np.arange(20) % 2
+        >>> Dataset(x, y, x[:0], y[:0]).validation().test_x.shape
+        (4, 1)
+        """
         client, task, blocks = self.train_client, self.train_task, self.train_blocks
-        reload, images = self.reload, self.train_images
+        reload, images, group = self.reload, self.train_images, self.train_group
+        if self.is_named:
+            held, said = held_out(self.train_y, share, seed), ""
+        else:
+            held, said = drawn(self.train_y, share, seed, self.train_x, group, images)
         return replace(
             self,
             train_x=self.train_x[~held],
@@ -100,21 +150,11 @@ class Dataset:
             train_client=None if client is None else client[~held],
             train_task=None if task is None else task[~held],
             test_task=None if task is None else task[held],
+            train_group=None if group is None else group[~held],
             train_blocks=None if blocks is None else blocks[~held],
             test_blocks=None if blocks is None else blocks[held],
             train_images=None if images is None else list(compress(images, ~held)),
             test_images=None if images is None else list(compress(images, held)),
             reload=(lambda: reload().validation(share, seed)) if reload else None,
-            notes=(*self.notes, f"Scored on {share:.0%} of the training rows, held out."),
+            notes=(*self.notes, f"Scored on {share:.0%} of the training rows, held out.{said}"),
         )
-
-
-def held_out(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """A seeded mask of `share` of each class: at least one row, but never a class's last."""
-    generator = np.random.default_rng(seed)
-    _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    mask = np.zeros(len(labels), dtype=bool)
-    for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1]):
-        size = min(max(round(share * len(rows)), 1), len(rows) - 1)
-        mask[generator.permutation(rows)[:size]] = True
-    return mask

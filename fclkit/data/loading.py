@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,19 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from fclkit._utils.checks import Count, Seed, check
 from fclkit._utils.files import StrPath
-from fclkit._utils.rules import COUNT, SEED, check_size
+from fclkit._utils.limits import check_size
 from fclkit._utils.wording import listing
 from fclkit.data.batches import Batch
-from fclkit.data.dataset import Dataset, held_out
-from fclkit.data.names import check_dataset, look_alikes
+from fclkit.data.dataset import Dataset
+from fclkit.data.names import INTEGER, NAMES, canonical, check_dataset, require_distinct
 from fclkit.data.options import Options
 from fclkit.data.slices import Slice
 from fclkit.data.source import open_source
+from fclkit.data.splits import drawn
 from fclkit.errors import FclkitError
 
 TEST_SHARE = 0.2
-INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+DIGITS = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 
 Rows = dict[str, np.ndarray]  # x, y, and what else is known of each row
 
@@ -30,27 +33,85 @@ def load(
     dataset: StrPath,
     backbone: str = "auto",
     *,
-    label: str | None = None,
+    preprocessing: str | Mapping[str, Any] = "antialiased",
+    size: int | None = None,
+    bits: int | None = None,
     device: str = "auto",
-    seed: int = 0,
     blocks: bool = False,
+    label: str | None = None,
+    client: str | None = None,
+    task: str | None = None,
+    group: str | None = None,
+    ignore: str | Sequence[str] | None = (),
+    keep: str | Sequence[str] | None = (),
+    categories: str | Sequence[str] | None = (),
+    missing: str = "refuse",
+    encoding: str | None = None,
+    seed: int = 0,
     classes: int | None = None,
     per_class: int | None = None,
 ) -> Dataset:
     """Features and labels of a named dataset, a folder of class folders, a .npz file or a table.
 
-    `backbone` turns images into features on `device`, and `blocks` adds a ResNet's inner ones.
-    `label` names a table's label column. `seed` draws the test part of data that has none,
-    and the slice: `classes` of the classes, with at most `per_class` training rows each.
+    Data without a test part gets one: 20% of each class, with equal rows on one side.
+
+    Parameters
+    ----------
+    dataset : str or path
+        A name such as "digits" or "cifar100", or the path of a folder or a file.
+    backbone : str
+        The model that turns images into features, or "pixels".
+    preprocessing : {"antialiased", "stretch", "checkpoint"} or dict
+        How an image is brought to the backbone: stretched to the model's size with antialiasing,
+        the same without, by the model's own evaluation transform, or by a dict of `size`, `crop`,
+        `interpolation`, `mean` and `std`.
+    size : int, optional
+        An image's side in pixels, in place of the preprocessing's.
+    bits : int, optional
+        How many bits of 16-bit images the camera used. Dark ones are refused without it.
+    device : str
+        Where the backbone runs.
+    blocks : bool
+        Whether to add the features of a ResNet's inner blocks.
+    label : str, optional
+        A table's column of classes, if it is not called "label".
+    client, task : str, optional
+        The columns that say who holds a row, and when, if they are not called so.
+    group : str, optional
+        A column, such as a patient's number, whose rows stay on one side of a drawn split.
+    ignore : list of str, or str with commas
+        Columns to pass over.
+    keep : list of str, or str with commas
+        Columns that are features, though they look like row numbers.
+    categories : list of str, or str with commas
+        Columns to one-hot encode, into columns called NAME=VALUE.
+    missing : {"refuse", "indicate"}
+        With "indicate", an empty, NA or infinite cell is 0, and a column NAME=(missing) marks it.
+    encoding : str, optional
+        That of a text file that is not Unicode, such as "cp1251".
+    seed : int
+        Draws the test part of data that has none, and the slice.
+    classes, per_class : int, optional
+        Cut the data to a slice: so many classes, with at most so many training rows each.
+
+    Returns
+    -------
+    Dataset
+        Its `notes` say what was passed over or made up.
+
+    Examples
+    --------
+    >>> data = load("digits", classes=3)
+    >>> len(data.classes), data.train_x.shape[1]
+    (3, 64)
     """
-    dataset, seed = check_dataset(dataset), SEED.check("seed", seed)
+    given = dict(locals())
+    options = {key: given[key] for key in Options.model_fields}
+    dataset, seed = check_dataset(dataset), check("seed", seed, Seed)
     name = Path(os.path.abspath(dataset)).name  # noqa: PTH100 (a link keeps its own name)
     cut = Slice(
-        None if classes is None else COUNT.check("classes", classes),
-        None if per_class is None else COUNT.check("per_class", per_class),
-        seed,
+        check("classes", classes, Count | None), check("per_class", per_class, Count | None), seed
     )
-    options: dict[str, Any] = {"backbone": backbone, "label": label, "device": device}
     source = open_source(dataset, Options.checked(**options), blocks=blocks, cut=cut)
     notes = list(source.notes)
 
@@ -67,6 +128,7 @@ def load(
         raise FclkitError(f"{dataset} has a test part but no training part. Add one.")
     if parts["val"]:
         notes.append("The val folder is not used, as there is a test folder too.")
+    require_distinct({canonical(str(each)) for each in seen}, dataset)
 
     train, test = _joined(parts["train"]), _joined(parts["test"])
     for part, rows in (("train", train), ("test", test)):
@@ -74,29 +136,36 @@ def load(
             rows["images"] = np.fromiter(source.images[part], object)
         if inner[part]:
             rows["blocks"] = np.frombuffer(inner[part], np.float32).reshape(len(rows["x"]), -1)
+    for key in train.keys() & {"client", "task"}:
+        require_distinct(np.unique(train[key]).tolist(), dataset, f"{key}s")
+    order = _task_order(train["task"]) if "task" in train else []
     if cut and not source.images:
         train, test = _sliced(train, test, cut)
     if not test:
-        held = held_out(_strata(train), TEST_SHARE, seed)
+        strata, groups = _strata(train), train.get("group")
+        held, said = drawn(strata, TEST_SHARE, seed, train["x"], groups, train.get("images"))
         if not held.any():
             within = " in one task" if "task" in train else ""
+            units = "rows" if groups is None else "groups"
             raise FclkitError(
-                f"No class of {dataset} has two rows{within}, so none can be held out for testing. "
-                "Check that the labels are classes, and not identifiers or measurements."
+                f"No class of {dataset} has two {units}{within}, so none can be held out for "
+                "testing. Check that the labels are classes, and not identifiers or measurements."
             )
         train, test = ({key: rows[mask] for key, rows in train.items()} for mask in (~held, held))
         notes.append(
             f"{name} has no test part, so {TEST_SHARE:.0%} of each class ({held.sum():,} of "
-            f"{len(held):,} rows) was held out with seed {seed}."
+            f"{len(held):,} rows) was held out with seed {seed}.{said}"
         )
     for key in train.keys() & {"y", "client", "task"}:
         both = _integers_if_all(np.concatenate([train[key], test[key]]))
         train[key], test[key] = np.split(both, [len(train[key])])
-    if "task" in train and train["task"].dtype.kind == "U":  # "t10" comes before "t2"
-        notes.append(
-            "The tasks are not plain integers, so they run in alphabetical order: "
-            f"{listing(np.unique(train['task']).tolist())}. Number them for another order."
-        )
+    if order and train["task"].dtype.kind == "U":
+        notes.append(f"The tasks run in this order: {listing(order)}. Number them for another.")
+        if order != sorted(order):  # a scenario sorts them
+            for rows in (train, test):
+                rows["task"] = np.argsort(order)[np.searchsorted(sorted(order), rows["task"])]
+    if untrained := [str(each) for each in np.setdiff1d(test["y"], train["y"])]:
+        notes.append(f"These classes have test rows but no training rows: {listing(untrained)}.")
     if cut:
         notes.append(
             f"This is a slice of {name} ({cut}, seed {seed}): {len(np.unique(train['y']))} "
@@ -113,13 +182,14 @@ def load(
         name=name,
         backbone=source.backbone,
         backbone_s=sum(batch.seconds for batch in parts["train"] + parts["test"]),
-        notes=(*notes, *_label_notes(train["y"], test["y"])),
+        notes=tuple(notes),
         class_names=source.class_names,
         image_shape=source.image_shape,
         columns=source.columns,
         train_client=train.get("client"),
         train_task=train.get("task"),
         test_task=test.get("task"),
+        train_group=train.get("group"),
         train_blocks=train.get("blocks"),
         test_blocks=test.get("blocks"),
         block_widths=source.block_widths,
@@ -127,15 +197,20 @@ def load(
         train_images=list(train["images"]) if source.images else None,
         test_images=list(test["images"]) if source.images else None,
         slice=str(cut),
+        is_named=dataset in NAMES,
     )
 
 
 def _joined(batches: list[Batch]) -> Rows:
-    return {
+    rows = {
         key: np.concatenate([getattr(batch, key) for batch in batches])
-        for key in ("x", "y", "client", "task")
+        for key in ("x", "y", "client", "task", "group")
         if batches and getattr(batches[0], key) is not None
     }
+    if rows and rows["y"].dtype.kind == "U":
+        labels, codes = np.unique(rows["y"], return_inverse=True)
+        rows["y"] = np.array([canonical(label) for label in labels.tolist()])[codes]
+    return rows
 
 
 def _sliced(train: Rows, test: Rows, cut: Slice) -> tuple[Rows, Rows]:
@@ -162,11 +237,15 @@ def _integers_if_all(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _label_notes(train: np.ndarray, test: np.ndarray) -> list[str]:
-    notes = []
-    if untrained := [str(label) for label in np.setdiff1d(test, train)]:
-        notes.append(f"These classes have test rows but no training rows: {listing(untrained)}.")
-    groups = look_alikes(str(label) for label in np.union1d(train, test))
-    if alike := [label for group in groups for label in group]:
-        notes.append(f"These labels look alike, but are kept apart: {listing(alike)}.")
-    return notes
+def _task_order(tasks: np.ndarray) -> list[str]:
+    """By number if they differ in one, as t2 and t10 do; else as the table has them, or by name."""
+    runs = tasks[np.r_[True, tasks[1:] != tasks[:-1]]].tolist()
+    pieces = {name: DIGITS.split(name) for name in runs}  # text, a number, text, ...
+    is_numbered = len({tuple(each[::2]) for each in pieces.values()}) == 1
+    if len(runs) == len(pieces) and not (is_numbered and len(pieces[runs[0]]) == 3):
+        return runs
+    keys = {
+        name: [float(piece) if at % 2 else piece for at, piece in enumerate(each)]
+        for name, each in pieces.items()
+    }
+    return sorted(keys, key=keys.__getitem__)

@@ -1,4 +1,4 @@
-"""What `dataset=` may be. Free of torch and NumPy, so that a wrong value is refused at once."""
+"""Names of datasets, labels and columns: which there are, and when two are the same."""
 
 import os
 import re
@@ -6,9 +6,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
+from fclkit._utils.wording import listing
 from fclkit.errors import FclkitError, unknown
 
 NAMES = ("digits", "mnist", "cifar10", "cifar100", "tiny-imagenet", "imagenet-r")
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # text that an int64 writes the same again
+MISSING = "(missing)"  # the column NAME=(missing) marks the rows that have no NAME
 
 
 def check_dataset(value: object) -> str:
@@ -30,10 +33,30 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").strip()
 
 
+def canonical(text: str) -> str:
+    """A label or a category, tidied, and 1 for the 1.0 that pandas writes for it."""
+    whole = re.fullmatch(r"(?:-?(0)|(-?[1-9][0-9]*))[.,]0", text := tidy(text))
+    return whole[1] or whole[2] if whole else text
+
+
 def look_alikes(labels: Iterable[str]) -> list[list[str]]:
-    """Groups of labels that may be one class in several spellings, such as 7, 7.0 and 007."""
+    """Groups of labels that may be one class in several spellings, such as 7, 7.00 and 007."""
     groups = defaultdict(list)
-    for label in labels:
-        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-        groups[re.sub(r"^0+(?=\d)|(?<=\d)[.,]0+$|\.$", "", plain)].append(label)
+    for label in dict.fromkeys(labels):
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+        if number := re.fullmatch(r"(?:\+|(-))?(?=[.,]?\d)(\d*)(?:[.,](\d*))?", plain):
+            sign, whole, fraction = number.groups("")
+            plain = f"{sign}{whole.lstrip('0')}.{fraction.rstrip('0')}"
+        groups[plain].append(label)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def require_distinct(labels: Iterable[str], where: str, what: str = "labels") -> None:
+    """Refuse labels that look alike, since only their author knows whether they are the same."""
+    if groups := look_alikes(sorted(labels)):
+        alike = listing([" and ".join(map(repr, group)) for group in groups])
+        raise FclkitError(
+            f"These {what} in {where} look alike: {alike}. If they mean the same, spell them the "
+            "same. If not, rename one, so that they differ in more than case, spaces, zeros or a "
+            "full stop."
+        )

@@ -1,200 +1,281 @@
-"""What a table's columns mean: features, the label, and a natural split."""
+"""A table as features: its numbers, its categories one-hot, and marks for what is missing."""
 
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from fclkit._utils.rules import MAX_LABEL, check_size
+from fclkit._utils.limits import MAX_LABEL, MAX_WIDTH, check_size
 from fclkit._utils.wording import listing
-from fclkit.data.batches import Batch, Source
-from fclkit.data.names import tidy
+from fclkit.data.batches import Batch, Source, batch_rows
+from fclkit.data.names import MISSING, canonical, require_distinct, tidy
 from fclkit.data.options import Options
-from fclkit.data.readers.grids import SUFFIXES, Chunk, Grid, as_text, open_grid
-from fclkit.data.readers.numbers import Numbers
+from fclkit.data.readers import decoding
+from fclkit.data.readers.numbers import MEND, Numbers
+from fclkit.data.readers.roles import Roles, assigned, words
+from fclkit.data.readers.sheets import SUFFIXES, Chunk, Sheet, open_sheet
 from fclkit.errors import FclkitError
 
-ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|index|id", re.IGNORECASE)
-NO_NAME = re.compile(r"(Unnamed: \d+)?")  # the latter is what pandas makes of the former
 TOTALS = {"total", "totals", "grand total", "sum"}
+MANY = 100  # a text column with more values than this is more likely a name than a category
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+    return path.name.lower().endswith(SUFFIXES)
 
 
 def open_table(
     path: Path, options: Options, labelled: bool, columns: Sequence[str] | None
 ) -> Source:
-    label = tidy(options.label or "label")
-    grid = open_grid(path, columns[0] if columns else label)
-    header = grid.header
-    roles = _roles(path, header, label, labelled)
-    others = [at for at in range(len(header)) if at not in roles.values()]
+    """`columns` are a model's, and are then made in that order, with `options.categories`."""
+    origins = [_origin(name, options.categories) for name in columns or ()]
+    needed = list(dict.fromkeys(origins))
+    sheet = open_sheet(
+        path, tidy(needed[0] if needed else options.label or "label"), options.encoding
+    )
+    roles = assigned(sheet, options, labelled, needed)
+    check_size(len(roles.features))
+    table = _Table(sheet, roles, options, is_fixed=bool(columns))
+    header, notes = sheet.header, sheet.notes + roles.notes
+
+    # The width must be known before the first batch, so these take a pass of their own.
+    is_derived = roles.categories or (options.missing == "indicate" and not columns)
+    suffixes = table.survey() if is_derived else {}
+    names = []
+    for at in roles.features:
+        derived = [f"{header[at]}={value}" for value in sorted(suffixes.get(at, ()))]
+        names += derived if at in roles.categories else [header[at], *derived]
     if columns:
-        features, unnamed = _chosen(path, header, columns), []
-    else:
-        _check_is_header(path, header)
-        first = next(at for at, name in enumerate([*header, "end"]) if not NO_NAME.fullmatch(name))
-        others = [at for at in others if at >= first and not ROW_NAMES.fullmatch(header[at])]
-        unnamed = [at for at in others if NO_NAME.fullmatch(header[at])]
-        features = [at for at in others if at not in unnamed and header[at] not in grid.index]
-    names = tuple(header[at] for at in features)
-    if not names:
-        raise FclkitError(f"{path} has no feature columns, only: {listing(header)}.")
-    counts = Counter(header)
-    if twice := [name for name in names if counts[name] > 1]:
-        raise FclkitError(f"{path} has several columns called {twice[0]!r}. Rename all but one.")
-    check_size(len(names))
-
-    notes = grid.notes
-    used = {*features, *unnamed, *roles.values()}
-    if passed := [name or f"column {at + 1}" for at, name in enumerate(header) if at not in used]:
-        why = "not among the model's" if columns else "an index; rename one to make it a feature"
-        notes += (f"Columns passed over ({why}): {listing(passed)}.",)
-    if split := [header[roles[role]] for role in ("client", "task") if labelled and role in roles]:
-        notes += (f"Columns that say who holds what, and are no features: {listing(split)}.",)
-    if grid.is_numbered and 0 in features and not columns:
-        notes += (
-            f"The column {header[0]!r} counts the rows, but is used as a feature. "
-            "If it is a saved index, call it 'id'.",
-        )
-    table = _Table(path, grid, features, roles if labelled else {}, unnamed)
-    return Source(table.batches, columns=names, notes=notes)
+        known = set(columns)
+        unseen = [name for name in names if name not in known and not name.endswith(MISSING)]
+        for at in roles.categories:
+            start = f"{header[at]}="
+            values = [n.removeprefix(start) for n in (*columns, *unseen) if n.startswith(start)]
+            require_distinct(values, f"{path} and the model", f"values of {header[at]!r}")
+        if unseen:
+            notes += (f"Categories that the model has not seen count as none: {listing(unseen)}.",)
+    final = tuple(columns or names)
+    check_size(len(final))
+    categories = tuple(header[at] for at in roles.categories)
+    return Source(lambda: table.batches(final), columns=final, categories=categories, notes=notes)
 
 
-def _roles(path: Path, header: list[str], label: str, labelled: bool) -> dict[str, int]:
-    """Where the label, client and task columns are, of those that exist."""
-    roles: dict[str, int] = {}
-    for role, name in (("label", label), ("client", "client"), ("task", "task")):
-        found = [at for at, other in enumerate(header) if other.casefold() == name.casefold()]
-        found = [at for at in found if at not in roles.values()]
-        if name != role:  # the user's own spelling decides
-            found = [at for at in found if header[at] == name] or found
-        if len(found) > 1:
-            raise FclkitError(
-                f"{path} has several columns that could be the {role}: "
-                f"{listing([header[at] for at in found])}. Rename all but one."
-            )
-        if found:
-            roles[role] = found[0]
-    if labelled and "label" not in roles:
-        raise FclkitError(
-            f"{path} has no column {label!r}. Which one holds the labels? Name it with --label, "
-            f"or label= in a notebook. The columns are: {listing(list(filter(None, header)))}."
-        )
-    return roles
-
-
-def _chosen(path: Path, header: list[str], columns: Sequence[str]) -> list[int]:
-    places = {name: at for at, name in enumerate(header)}
-    if missing := [name for name in columns if name not in places]:
-        raise FclkitError(
-            f"{path} lacks columns that the model needs: {listing(missing)}. "
-            f"It has: {listing(list(filter(None, header)))}. Add or rename them."
-        )
-    return [places[name] for name in columns]
-
-
-def _check_is_header(path: Path, header: list[str]) -> None:
-    names = list(filter(None, header))
-    numbered = names == [str(at) for at in range(len(names))]  # as pandas names an array's columns
-    if not numbered and all(re.fullmatch(r"[-+\d.,e]*\d", name) for name in names):
-        raise FclkitError(f"{path} starts with numbers. Add a first row that names the columns.")
+def _origin(name: str, categories: Sequence[str]) -> str:
+    """The table's column that a feature is made from."""
+    starts = (category for category in categories if name.startswith(f"{category}="))
+    return next(starts, name.removesuffix(f"={MISSING}"))
 
 
 @dataclass(frozen=True)
 class _Table:
-    path: Path
-    grid: Grid
-    features: list[int]
-    roles: dict[str, int]
-    unnamed: list[int]  # these must be empty
+    sheet: Sheet
+    roles: Roles
+    options: Options
+    is_fixed: bool  # whether a model says which columns there are
 
-    def batches(self) -> Iterator[Batch]:
-        numbers = Numbers(self.grid.delimiter, self.grid.blank)
-        last_row, last_label, totals = 0, "", 0
-        for chunk in self.grid.chunks():
-            self._check_unnamed(chunk)
-            x = self._features(chunk, numbers)
-            found = {role: self._names(chunk, at) for role, at in self.roles.items()}
-            last_row = chunk[0][-1]
+    @cached_property
+    def numeric(self) -> list[int]:
+        return [at for at in self.roles.features if at not in self.roles.categories]
+
+    def survey(self) -> dict[int, set[str]]:
+        """The values that each column adds to its name. One refusal names every faulty column."""
+        sheet, numbers = self.sheet, Numbers(self.sheet.delimiter)
+        values, texts = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
+        first: dict[tuple[int, bool], str] = {}  # by column and whether it is text: the first fault
+        balance = Counter[int]()  # cells with text, less those with numbers
+        rows = 0
+        for chunk in sheet.chunks():
+            self._labels(chunk)  # a second header is text in every column, and is named better here
+            rows += len(chunk.rows)
+            x, is_text = self._numbers(chunk, numbers)
+            is_gap = ~np.isfinite(x) & ~is_text
+            surplus = is_text.sum(axis=0) - np.isfinite(x).sum(axis=0)
+            balance.update(dict(zip(self.numeric, surplus.tolist(), strict=True)))
+            for kind, mask in ((True, is_text), (False, is_gap)):
+                for index in np.flatnonzero(mask.any(axis=0)):
+                    at = self.numeric[index]
+                    if (at, kind) not in first:
+                        first[at, kind] = self._fault(chunk, int(mask[:, index].argmax()), at)
+                    if not kind:
+                        values[at] = {MISSING}
+                    elif len(texts[at]) <= MANY:
+                        texts[at].update(chunk.text(at).unique()[: MANY + 1].to_pylist())
+            for at in self.roles.categories:
+                names, codes = self._names(chunk, at, MISSING)
+                values[at].update(names)
+                if MISSING in names and (at, False) not in first:
+                    row = int((codes == names.index(MISSING)).argmax())
+                    first[at, False] = self._fault(chunk, row, at)
+                if len(values[at]) > MAX_WIDTH:
+                    ignore = words(ignore=[*self.options.ignore, sheet.header[at]])
+                    raise FclkitError(
+                        f"{sheet.path}: {sheet.header[at]!r} has more values than the limit of "
+                        f"{MAX_WIDTH:,} features. Take it out of the categories, and add {ignore}."
+                    )
+        if self.options.missing == "indicate":
+            first = {key: fault for key, fault in first.items() if key[1]}
+        if first:
+            sizes = {at: len(found) for at, found in texts.items() if balance[at] > 0}
+            sizes = {} if self.is_fixed else sizes
+            many = {at for at, size in sizes.items() if size > min(max(rows / 2, 5), MANY)}
+            raise self._refusal(first, sizes.keys() - many, many)
+        for at in self.roles.categories:
+            require_distinct(values[at], str(sheet.path), f"values of {sheet.header[at]!r}")
+        return values
+
+    def _refusal(
+        self, first: dict[tuple[int, bool], str], few: set[int], many: set[int]
+    ) -> FclkitError:
+        """`few` and `many` are the text columns, by how many values they have."""
+        header, options = self.sheet.header, self.options
+        stray = {at for at, is_text in first if is_text} - few - many
+        gaps = {at for at, is_text in first if not is_text}
+        parts = []
+        for what, columns, is_text in (
+            ("Columns of text", few | many, True),
+            ("Columns of numbers with text among them", stray, True),
+            ("Columns with missing cells", gaps, False),
+        ):
+            if columns:
+                names = listing([header[at] for at in sorted(columns)], most=200)
+                parts.append(f"{what}: {names} ({first[min(columns), is_text]}).")
+        if stray:
+            ignore = words(ignore=[*options.ignore, *(header[at] for at in sorted(stray | many))])
+            parts.append(MEND if self.is_fixed else f"{MEND} Or leave those out, with {ignore}.")
+        if few or many or gaps:
+            add = words(  # a flag that is given twice would lose its first value
+                categories=[*options.categories, *(header[at] for at in sorted(few))]
+                if few
+                else [],
+                missing="indicate" if gaps - many else "",
+                ignore=[*options.ignore, *(header[at] for at in sorted(many))] if many else [],
+            )
+            parts.append(f"To read the table, add {add}.")
+        return FclkitError(" ".join(parts))
+
+    def _fault(self, chunk: Chunk, row: int, at: int) -> str:
+        cell = chunk.text(at)[row].as_py().strip()
+        fault = f"is {cell[:60]!r}" if cell else self.sheet.blank
+        return f"{self.sheet.place(chunk.rows[row], at)} {fault}"
+
+    def batches(self, columns: tuple[str, ...]) -> Iterator[Batch]:
+        sheet, numbers = self.sheet, Numbers(self.sheet.delimiter)
+        places = {name: place for place, name in enumerate(columns)}
+        last_row, last_is_total, totals = 0, False, 0
+        for chunk in sheet.chunks():
+            found = self._labels(chunk)
+            x, is_text = self._numbers(chunk, numbers)
+            if is_text.any() or (self.options.missing == "refuse" and not np.isfinite(x).all()):
+                self.survey()  # which refuses, and names the faults further down too
+            coded = {at: self._names(chunk, at, MISSING) for at in self.roles.categories}
+            step = len(x) if len(columns) == x.shape[1] else batch_rows(len(columns))
+            for rows in (slice(start, start + step) for start in range(0, len(x), step)):
+                some = {at: (names, codes[rows]) for at, (names, codes) in coded.items()}
+                known = {role: values[rows] for role, values in found.items()}
+                yield Batch(
+                    self._features(x[rows], some, places),
+                    known.get("label"),
+                    client=known.get("client"),
+                    task=known.get("task"),
+                    group=known.get("group"),
+                )
+            last_row = chunk.rows[-1]
             if found:
-                labels = [label.casefold().rstrip(":") for label in found["label"].tolist()]
-                last_label, totals = labels[-1], totals + sum(map(TOTALS.__contains__, labels))
-            yield Batch(x, found.get("label"), client=found.get("client"), task=found.get("task"))
+                labels = found["label"].tolist()
+                sums = [name for name in set(labels) if name.casefold().rstrip(":") in TOTALS]
+                last_is_total, totals = labels[-1] in sums, totals + sum(map(labels.count, sums))
         if not last_row:
-            raise FclkitError(f"{self.path} has a header but no rows. Check what was saved.")
+            raise FclkitError(f"{sheet.path} has a header but no rows. Check what was saved.")
         numbers.finish()
-        if last_label in TOTALS and totals == 1:
+        if last_is_total and totals == 1:
             raise FclkitError(
-                f"{self.path}, row {last_row} looks like a total, not a sample. Remove it, or if "
-                f"{last_label!r} is a class, move the row up."
+                f"{sheet.path}, row {last_row} looks like a total, not a sample. Remove it, or if "
+                "that is a class, move the row up."
             )
 
-    def _place(self, row: int, column: int) -> str:
-        name = self.grid.header[column]
-        return f"{self.path}, row {row}, column {repr(name) if name else column + 1}"
+    def _features(
+        self, x: np.ndarray, coded: dict[int, tuple[list[str], np.ndarray]], places: dict[str, int]
+    ) -> np.ndarray:
+        """A missing cell is 0 beside its mark, and NaN if `places` has no mark for it."""
+        header, is_gap = self.sheet.header, ~np.isfinite(x)
+        if len(places) == x.shape[1] and not is_gap.any():
+            return np.ascontiguousarray(x)
+        features = np.zeros((len(x), len(places)))
+        own = [places[header[at]] for at in self.numeric]
+        features[:, own] = np.where(is_gap, np.nan, x)
+        for index in np.flatnonzero(is_gap.any(axis=0)):
+            if (mark := places.get(f"{header[self.numeric[index]]}={MISSING}")) is not None:
+                features[np.ix_(is_gap[:, index], [own[index], mark])] = 0, 1
+        for at, (names, codes) in coded.items():
+            start = f"{header[at]}="
+            hot = np.array([places.get(start + name, -1) for name in names])[codes]
+            features[hot >= 0, hot[hot >= 0]] = 1
+            if MISSING in names and start + MISSING not in places:
+                every = [place for name, place in places.items() if name.startswith(start)]
+                features[np.ix_(codes == names.index(MISSING), every)] = np.nan
+        return features
 
-    def _features(self, chunk: Chunk, numbers: Numbers) -> np.ndarray:
-        rows, cells = chunk
-        width = len(self.features)
-        x, as_written = np.empty((len(rows), width)), np.ones(width, dtype=bool)
-        if isinstance(cells, pa.RecordBatch):
-            for index, at in enumerate(self.features):
-                column = cells.column(at)
-                if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-                    x[:, index] = column.to_numpy(zero_copy_only=False)
-                    as_written[index] = not np.isfinite(x[:, index]).all()
-        if columns := np.array(self.features)[as_written].tolist():
-            x[:, as_written] = numbers.read(
-                _text(chunk, columns).ravel(),
-                lambda at: self._place(rows[at // len(columns)], columns[at % len(columns)]),
-            ).reshape(len(rows), -1)
-        return x
-
-    def _names(self, chunk: Chunk, column: int) -> np.ndarray:
-        header, delimiter = self.grid.header, self.grid.delimiter
-        cells = _text(chunk, [column]).ravel()
-        names = [tidy(cell) for cell in cells]
-        for at, (cell, name) in enumerate(zip(cells, names, strict=True)):
-            if not name:
-                fault = self.grid.blank
-            elif "\n" in cell and delimiter and cell.count(delimiter) >= len(header) - 1:
-                fault = "runs on into the rows below, after a stray quotation mark"
-            elif len(name) > MAX_LABEL:
-                fault = f"is longer than {MAX_LABEL:,} characters"
-            elif name == header[column] and self._repeats_header(chunk, at):
-                fault = "is part of a second header"
+    def _numbers(self, chunk: Chunk, numbers: Numbers) -> tuple[np.ndarray, np.ndarray]:
+        """The numeric columns, and a mask of their cells that hold text."""
+        shape = len(self.numeric), len(chunk.rows)
+        x, is_text, written = np.empty(shape), np.zeros(shape, dtype=bool), []
+        for index, column in enumerate(chunk.columns[at] for at in self.numeric):
+            if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+                x[index] = column.to_numpy(zero_copy_only=False)
             else:
-                continue
-            raise FclkitError(
-                f"{self._place(chunk[0][at], column)} {fault}. Mend or remove the row."
+                written.append(index)
+        if columns := [self.numeric[index] for index in written]:
+            found = numbers.read(
+                pa.concat_arrays([chunk.text(at) for at in columns]),
+                lambda at: self.sheet.place(chunk.rows[at % shape[1]], columns[at // shape[1]]),
             )
-        return np.array(names)
+            x[written], is_text[written] = (each.reshape(len(columns), -1) for each in found)
+        return x.T, is_text.T
 
-    def _repeats_header(self, chunk: Chunk, at: int) -> bool:
-        """As in files that were joined. Columns called 0, 1, … would pass for a sample."""
-        cells = chunk[1]
-        return isinstance(cells, np.ndarray) and list(map(tidy, cells[at])) == self.grid.header
-
-    def _check_unnamed(self, chunk: Chunk) -> None:
-        for column in self.unnamed:
-            for row, cell in zip(chunk[0], _text(chunk, [column]).ravel(), strict=True):
+    def _labels(self, chunk: Chunk) -> dict[str, np.ndarray]:
+        """Each row's label, client, task and group."""
+        for at in self.roles.unnamed:
+            for row, cell in zip(chunk.rows, chunk.text(at).to_pylist(), strict=True):
                 if cell.strip():
                     raise FclkitError(
-                        f"{self._place(row, column)} has a value, but the column has no name. "
+                        f"{self.sheet.place(row, at)} has a value, but the column has no name. "
                         "Name the column, or remove it."
                     )
+        found = {role: self._names(chunk, at) for role, at in self.roles.named.items()}
+        return {role: np.array(names)[codes] for role, (names, codes) in found.items()}
 
+    def _names(self, chunk: Chunk, at: int, empty: str = "") -> tuple[list[str], np.ndarray]:
+        """A text column's distinct values, and each row's index among them."""
+        sheet, encoded = self.sheet, chunk.text(at).dictionary_encode()
+        header, codes = sheet.header, encoded.indices.to_numpy()
+        # Who holds a row only has to be told apart, which any reading of the bytes does.
+        is_shared = at in self.roles.categories or at == self.roles.named.get("label")
+        names: dict[str, int] = {}
+        merged = []
+        for code, cell in enumerate(encoded.dictionary.to_pylist()):
+            name, fault, row = canonical(cell) or empty, "", None
+            if not name:
+                fault = sheet.blank
+            elif len(name) > MAX_LABEL:
+                fault = f"is longer than {MAX_LABEL:,} characters"
+            elif name == header[at] and (row := self._second_header(chunk, codes == code)):
+                fault = "is part of a second header"
+            if fault or (is_shared and sheet.is_undeclared and not decoding.is_western(name)):
+                place = sheet.place(row or chunk.rows[int((codes == code).argmax())], at)
+                if fault:
+                    raise FclkitError(f"{place} {fault}. Mend or remove the row.")
+                raise decoding.unclear(cell, place)
+            merged.append(names.setdefault(name, len(names)))
+        return list(names), np.array(merged)[codes]
 
-def _text(chunk: Chunk, columns: list[int]) -> np.ndarray:
-    cells = chunk[1]
-    if isinstance(cells, np.ndarray):
-        return cells.take(columns, axis=1)
-    text = [[as_text(cell) for cell in cells.column(at).to_pylist()] for at in columns]
-    return np.array(text, dtype=object).T
+    def _second_header(self, chunk: Chunk, mask: np.ndarray) -> int | None:
+        """As in files that were joined. Columns called 0, 1, … would pass for a sample."""
+        for row in np.flatnonzero(mask).tolist():
+            pairs = zip(chunk.columns, self.sheet.header, strict=True)
+            if all(tidy(str(column[row])) == name for column, name in pairs):
+                return chunk.rows[row]
+        return None
