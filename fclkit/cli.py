@@ -1,4 +1,4 @@
-"""The `fclkit` command. Heavy imports wait until the arguments are known to be good."""
+"""The `fclkit` command. Each command imports what it needs, so that `--help` is quick."""
 
 import signal
 import sys
@@ -12,9 +12,7 @@ import typer
 from fclkit import __version__
 from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
-from fclkit.paper import grid
-from fclkit.reporting import notebooks, sweep
-from fclkit.reporting.parameters import Folder
+from fclkit.reporting import notebooks
 from fclkit.sites import commands
 
 app = typer.Typer(
@@ -25,7 +23,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")]
+
+def _folder(path: Path) -> Path:
+    from fclkit._utils.checks import check
+    from fclkit.reporting.parameters import Folder
+
+    return Path(check("DIR", path, Folder))
+
+
+Out = Annotated[Path, typer.Option(metavar="DIR", callback=_folder, help="Where the reports go.")]
 Jobs = Annotated[int, typer.Option(min=1, metavar="N", help="Runs at a time.")]
 Part = Annotated[
     list[str] | None,
@@ -79,14 +85,12 @@ def run(
         raise FclkitError(
             "With --scheduler, the workers set how many runs go at once. Drop --jobs."
         )
-    root = Path(Folder().check("--out", out))
+    from fclkit.reporting import runner, sweep
+
     planned = sweep.plan(arguments or [])
-
-    from fclkit.reporting.runner import run_all
-
     with _stoppable():
-        failed = run_all(planned, root, jobs, scheduler, force)
-    index(root)
+        failed = runner.run_all(planned, out, jobs, scheduler, force)
+    index(out)
     if failed:
         if len(planned) > 1:
             note(f"{failed} of {len(planned)} runs failed.")
@@ -110,7 +114,7 @@ def paper(
     jobs: Jobs = 1,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what is left.")] = False,
     stale: Annotated[
-        bool, typer.Option("--stale", help="Also rerun results whose code has changed.")
+        bool, typer.Option("--stale", help="Also rerun results of an older version or tuning.")
     ] = False,
     download: Annotated[bool, typer.Option("--download", help="Fetch missing datasets.")] = False,
 ) -> None:
@@ -120,17 +124,13 @@ def paper(
       fclkit paper --dry-run
       fclkit paper experiment=fedae dataset=mnist seed=42 methods=afcl,baselines
     """
-    root = Path(Folder().check("--out", out))
+    from fclkit.paper import grid, running
+
     cells = grid.select(part or [])
-
-    from fclkit.paper import running
-
     with _stoppable():
-        failed = running.run(
-            cells, root, dry_run=dry_run, stale=stale, download=download, size=jobs
-        )
+        failed = running.run(cells, out, dry_run=dry_run, stale=stale, download=download, size=jobs)
     if not dry_run:
-        index(root)
+        index(out)
     if failed:
         raise typer.Exit(1)
 
@@ -152,15 +152,12 @@ def reproduce(
       fclkit reproduce
       fclkit reproduce experiment=afcl dataset=cifar100 seed=0 methods=afcl-recursive
     """
-    root = Path(Folder().check("--out", out))
-    grid.select(part or [])
-
     from fclkit.paper import reproduce
 
     with _stoppable():
-        agrees = reproduce.reproduce(part or [], against or notebooks.COMMITTED, root, jobs)
-    if root.is_dir():
-        index(root)
+        agrees = reproduce.reproduce(part or [], against or notebooks.COMMITTED, out, jobs)
+    if out.is_dir():
+        index(out)
     if not agrees:
         raise typer.Exit(1)
 
@@ -174,9 +171,9 @@ def index(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> None:
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", callback=_folder)] = Path()) -> None:
     """Copy the notebooks into DIR, to read and change."""
-    notebooks.copy_workbook(Path(Folder().check("DIR", folder)))
+    notebooks.copy_workbook(folder)
     note(f"The notebooks are in {folder.absolute()}. Begin with 00_start.ipynb.")
 
 

@@ -1,4 +1,16 @@
-"""Results to figures. A method has one colour, marker and dash in all of them."""
+"""Results to figures. A method has one colour, marker and dash in all of them.
+
+Each function draws on `ax`, by default the current axes, and returns it.
+
+Examples
+--------
+>>> import fclkit
+>>> from matplotlib.figure import Figure
+>>> run = fclkit.run(fclkit.Scenario.si_blurry(fclkit.load("digits")), ["afcl", "ncm"])
+>>> ax = fclkit.plots.curves(run.results, "average_accuracy", Figure().subplots())
+>>> [line.get_label() for line in ax.lines]
+['AFCL', 'Nearest class mean']
+"""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -60,7 +72,13 @@ def style() -> None:
 
 
 def look(method: str) -> dict[str, Any]:
-    """Keywords for `Axes.plot`. A user's method gets a look from its name."""
+    """Keywords for `Axes.plot`. A user's method gets a look from its name.
+
+    Examples
+    --------
+    >>> look("afcl")["marker"]
+    'o'
+    """
     code = zlib.crc32(method.encode())
     spare = _SPARE_COLOURS[code % 7], _SPARE_MARKERS[code // 7 % 7], "-"
     color, marker, linestyle = _LOOKS.get(method, spare)
@@ -68,6 +86,7 @@ def look(method: str) -> dict[str, Any]:
 
 
 def colour(method: str) -> str:
+    """A method's colour, for marks of your own."""
     return look(method)["color"]
 
 
@@ -81,7 +100,27 @@ def curves(
     metric: str | Callable[[Mapping[str, Any]], Sequence[float | None]],
     ax: Axes | None = None,
 ) -> Axes:
-    """A line for each method, of a result's list by task: its key, or a function that gives it."""
+    """Draw a line for each method, with a point after each task.
+
+    Parameters
+    ----------
+    results : dict
+        A run's `results`, or those of a result.json.
+    metric : str or callable
+        The key of a result's list by task, or a function from a result to such a list.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> results = {"mine": {"label": "Mine", "retention": [None, 80, 70]}}
+    >>> curves(results, "retention", Figure().subplots()).lines[0].get_ydata()
+    array([nan, 80., 70.])
+    """
     ax = ax or plt.gca()
     for method, result in results.items():
         values = np.array(result[metric] if isinstance(metric, str) else metric(result), float)
@@ -98,7 +137,29 @@ def legend(ax: Axes) -> Axes:
 
 
 def bars(results: Results, metric: str, fmt: str = "{:.1f}", ax: Axes | None = None) -> Axes:
-    """A labelled bar for each method."""
+    """Draw a labelled bar for each method.
+
+    Parameters
+    ----------
+    results : dict
+        A run's `results`.
+    metric : str
+        The key of one number, such as "accuracy" or "runtime_s".
+    fmt : str
+        How that number is written beside its bar.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> results = {"mine": {"label": "Mine", "accuracy": 91.27}}
+    >>> bars(results, "accuracy", ax=Figure().subplots()).texts[0].get_text()
+    '91.3'
+    """
     ax = ax or plt.gca()
     drawn = ax.barh(
         range(len(results)),
@@ -113,7 +174,25 @@ def bars(results: Results, metric: str, fmt: str = "{:.1f}", ax: Axes | None = N
 
 
 def accuracy_matrix(result: Mapping[str, Any], ax: Axes | None = None) -> Axes:
-    """Row i, column j: the accuracy on task j after task i."""
+    """Draw a heatmap whose row i and column j is the accuracy on task j after task i.
+
+    Parameters
+    ----------
+    result : dict
+        One method's entry in a run's `results`.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> result = {"label": "Mine", "accuracy_matrix": [[90, None], [70, 80]]}
+    >>> [text.get_text() for text in accuracy_matrix(result, Figure().subplots()).texts]
+    ['90', '70', '80']
+    """
     matrix = np.array(result["accuracy_matrix"], float)
     tasks, step = len(matrix), max(1, len(matrix) // 10)
     ax = sns.heatmap(
@@ -141,10 +220,30 @@ def holdings(
     classes: "ArrayLike | None" = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A heatmap of the share of each class (column) that each part (row) holds.
+    """Draw a heatmap of the share of each class (column) that each part (row) holds.
 
-    `classes` gives the columns and their order. The scale is a square root, so that small
-    shares show. For a colour bar, pass `ax.images[0]` to `Figure.colorbar`.
+    The scale is a square root, so that small shares show. For a colour bar, pass `ax.images[0]`
+    to `Figure.colorbar`.
+
+    Parameters
+    ----------
+    labels : array-like of shape (rows,)
+    parts : list of arrays
+        The row numbers of each client or task, as `fclkit.partition` returns them.
+    classes : array-like, optional
+        The columns and their order.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> ax = holdings(["a", "a", "b"], [[0], [1, 2]], ax=Figure().subplots())
+    >>> ax.images[0].get_array().tolist()
+    [[50.0, 0.0], [50.0, 100.0]]
     """
     ax = ax or plt.gca()
     known = np.unique(labels) if classes is None else np.union1d(labels, classes)

@@ -1,48 +1,92 @@
-"""What the notebooks share: checked parameters, computed prose, checks and result.json."""
+"""What the notebooks share: checked parameters, their data, computed prose, checks, result.json.
+
+Examples
+--------
+>>> import fclkit
+>>> from fclkit import workbook
+>>> p = workbook.parameters(dataset="digits", seed=0, output_dir=None)
+>>> run = fclkit.run(fclkit.Scenario.si_blurry(workbook.load(p), seed=p.seed), "afcl")
+>>> workbook.check("accuracy", run.results["afcl"]["accuracy"], above=80)
+✓ accuracy: above 80
+>>> workbook.save("mine", p, run)
+"""
 
 import hashlib
 from collections.abc import Collection
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython import get_ipython
 from IPython.display import display
 
+import fclkit
 from fclkit._utils.escaping import markdown_text as text
 from fclkit.data.backbones.checkpoints import check_backbone
-from fclkit.errors import unknown
+from fclkit.errors import FclkitError, unknown
 from fclkit.reporting import records
 from fclkit.reporting.inputs import check_devices
 from fclkit.reporting.notebooks import assignments
+from fclkit.reporting.parameters import READING, TYPES
 from fclkit.reporting.parameters import check as check_parameters
 
-__all__ = ["check", "finding", "parameters", "save", "say", "text"]
+if TYPE_CHECKING:
+    from fclkit.data.dataset import Dataset
+
+__all__ = ["check", "finding", "load", "parameters", "save", "say", "text"]
+
+
+class Parameters(SimpleNamespace):
+    # The reading options that were injected undeclared, until `load` has used them.
+    __slots__ = ("_unused",)
 
 
 def parameters(**given: Any) -> SimpleNamespace:
-    """The notebook's parameters in their normal form, or a refusal of a wrong name or value."""
-    shell = get_ipython()
-    if shell is not None:
-        _refuse_misspelt(shell.user_ns.get("In", []), given)
-    values = check_parameters(given)
+    """Check a notebook's parameters, and refuse a wrong name or value.
+
+    Parameters
+    ----------
+    **given
+        Each parameter by its name. A name that fclkit does not know passes through. With
+        `dataset` among them, papermill may also inject the reading options of `fclkit.load`.
+
+    Returns
+    -------
+    SimpleNamespace
+        The values in their normal form.
+
+    Examples
+    --------
+    >>> p = parameters(alpha="1e-3", overlap="false", mine=[1, 2])
+    >>> p.alpha, p.overlap, p.mine
+    (0.001, False, [1, 2])
+    """
+    undeclared = _undeclared(given)
+    for name in undeclared:
+        if name not in READING or "dataset" not in given:
+            raise unknown("parameter", name, given)
+    # A notebook that has only some of these names may mean something else by them.
+    reading = READING if READING.keys() <= given.keys() else {k: READING[k] for k in undeclared}
+    values = check_parameters(given | undeclared, reading | TYPES)
     check_backbone(values.get("backbone", "auto"))
     check_devices([values.get("device")])
-    return SimpleNamespace(**values)
+    p = Parameters(**values)
+    p._unused = list(undeclared)
+    return p
 
 
-def _refuse_misspelt(history: list[str], given: Collection[str]) -> None:
+def _undeclared(given: Collection[str]) -> dict[str, Any]:
     """papermill injects any name after the parameters cell, and only warns of an unknown one."""
-    cells = [cell for cell in history if _assigned(cell)]
+    scope = shell.user_ns if (shell := get_ipython()) else {}
+    cells = [cell for cell in scope.get("In", []) if _assigned(cell)]
     while cells and not cells[-1].startswith("# Parameters\n"):
         if set(_assigned(cells.pop())) & set(given):
-            return  # the parameters were set by hand since
+            return {}  # the parameters were set by hand since
     if len(cells) < 2:
-        return
+        return {}
     known = {*given, *(name for cell in cells[:-1] for name in _assigned(cell))}
-    for name in _assigned(cells[-1]):
-        if name not in known and not name.startswith("PAPERMILL_"):
-            raise unknown("parameter", name, given)
+    injected = assignments(cells[-1]).items()
+    return {k: v for k, v in injected if k not in known and not k.startswith("PAPERMILL_")}
 
 
 def _assigned(cell: str) -> list[str]:
@@ -52,8 +96,35 @@ def _assigned(cell: str) -> list[str]:
         return []
 
 
+def load(p: SimpleNamespace, **further: Any) -> "Dataset":
+    """Load `p.dataset` as the parameters say.
+
+    Parameters
+    ----------
+    p : SimpleNamespace
+        From `parameters`. Its reading options, `seed`, `classes` and `per_class` are used, as far
+        as it has them.
+    **further
+        Keywords of `fclkit.load`, which take the place of those of `p`.
+
+    Returns
+    -------
+    Dataset
+
+    Examples
+    --------
+    >>> len(load(parameters(dataset="digits", classes=3)).classes)
+    3
+    """
+    names = ("dataset", *READING, "seed", "classes", "per_class")
+    chosen = {name: value for name in names if (value := getattr(p, name, None)) is not None}
+    if isinstance(p, Parameters):
+        p._unused = []
+    return fclkit.load(**chosen | further)
+
+
 def say(markdown: str) -> None:
-    """Show computed prose."""
+    """Show computed prose. Put a user's words through `text` first."""
     display({"text/markdown": markdown}, raw=True)
 
 
@@ -63,7 +134,21 @@ def finding(markdown: str) -> None:
 
 
 def check(what: str, value: Any, *, below: float | None = None, above: float | None = None) -> None:
-    """Assert a strict bound. The verdict leaves out the value, whose last digits vary."""
+    """Assert a strict bound, and print a verdict without the value, whose last digits vary.
+
+    Parameters
+    ----------
+    what : str
+        What is measured.
+    value : float
+    below, above : float, optional
+        The bounds; at least one.
+
+    Examples
+    --------
+    >>> check("gap", 3e-12, below=1e-9)
+    ✓ gap: below 1e-09
+    """
     if below is None and above is None:
         raise TypeError("check needs a bound: below= or above=.")
     value = float(value)
@@ -77,8 +162,22 @@ def check(what: str, value: Any, *, below: float | None = None, above: float | N
 def save(notebook: str, p: SimpleNamespace, run: Any = None, *, measured: Any = None) -> None:
     """If `p.output_dir` is set, write result.json under it, beside the methods already there.
 
-    `measured` is a dictionary of further figures, in plain JSON.
+    Parameters
+    ----------
+    notebook : str
+        The name under which the index lists the run.
+    p : SimpleNamespace
+        From `parameters`.
+    run : Run, optional
+        From `fclkit.run`.
+    measured : dict, optional
+        Further figures, in plain JSON.
     """
+    if unused := getattr(p, "_unused", None):
+        raise FclkitError(
+            f"This notebook has no parameter {unused[0]}. Drop it, or read the data with "
+            "workbook.load(p), which takes it."
+        )
     if getattr(p, "output_dir", None) is None:
         return
     record = records.new(notebook, vars(p))
@@ -102,5 +201,6 @@ def _data_record(run: Any) -> dict[str, Any]:
         for rows in task:
             split.update(rows.astype("<i8").tobytes() + b"client")
         split.update(b"task")
-    identity = {"fingerprint": run.scenario.data.fingerprint, "split": split.hexdigest()[:16]}
-    return {**run.data_record, **identity}
+    data = run.scenario.data
+    hashes = {"fingerprint": data.fingerprint, "split": split.hexdigest()[:16]}
+    return {**run.data_record, **hashes, "table": data.columns is not None}

@@ -2,33 +2,36 @@
 
 import re
 import unicodedata
+from functools import cache
 from typing import Any
+
+from pylatexenc.latexencode import unicode_to_latex
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
-_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-_LATEX = {
-    **{sign: f"\\{sign}" for sign in "#$%&_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a row's end, these would be its options
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "`": r"\textasciigrave{}",
-    "“": "{``}",
-    '"': "{''}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "–": r"\textendash{}",
-    "ß": r"\ss{}",
-}
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+# pylatexenc knows more, such as Cyrillic and ogoneks, but only through further packages.
+_IN_PLAIN_LATEX = re.compile(r"(?![ÐðÞþĄąĐđĘęĦħĮįĸŉŊŋŦŧŰűŲų])[ -~°±µ×–—\u2018\u2019“”À-žΑ-ΡΣ-Ωα-ω]")
+# It leaves these, which TeX takes for a row's options, or prints as a quote or a dash.
+_MISREAD = {"[": "{[}", "]": "{]}", "*": "{*}", "`": r"{\textasciigrave}", "|": r"{\textbar}"}
 
 
 def markdown_text(words: object) -> str:
-    """A user's words as Markdown that shows them as they are. Not for use inside backticks."""
+    """A user's words as Markdown that shows them as they are. Not for use inside backticks.
+
+    Parameters
+    ----------
+    words : object
+        A label, a file's name, or anything else that prints.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> markdown_text("my_data")
+    'my&#95;data'
+    """
 
     def entity(match: re.Match[str]) -> str:
         code = f"&#{ord(match[0])};"
@@ -51,17 +54,13 @@ def latex_text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", "".join(map(_latex_letter, text)))
 
 
+@cache
 def _latex_letter(letter: str) -> str:
-    if letter in _LATEX or " " <= letter <= "~":
-        return _LATEX.get(letter, letter)
-    if letter in _GREEK:
-        name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
-        return f"$\\{name.title() if letter.isupper() else name.lower()}$"
+    if _IN_PLAIN_LATEX.match(letter):
+        plain = unicode_to_latex(letter, replacement_latex_protection="braces-all")
+        return _MISREAD.get(letter, plain)
     if unicodedata.decomposition(letter).startswith("<super>"):
         return rf"\textsuperscript{{{latex_text(unicodedata.normalize('NFKC', letter))}}}"
-    base, *marks = list(unicodedata.normalize("NFD", letter))
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     # pdfLaTeX stops at a letter that it has no font for. XeLaTeX and LuaLaTeX get the letter.
     code = f"(U+{ord(letter):04X})"
     return rf"\ifdefined\Umathcode {letter}\else{code}\fi{{}}" if letter.isprintable() else code

@@ -1,6 +1,7 @@
 """Every result that `make paper` is to produce, and how a part of them is chosen."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any
@@ -47,6 +48,14 @@ class Cell:
     def __str__(self) -> str:
         words = [f"{name}={value}" for name, value in self.parameters.items()]
         return " ".join([self.experiment, *words])
+
+
+def grouped(cells: Iterable[Cell], key: Callable[[Cell], Any] = str) -> dict[Any, list[Cell]]:
+    """By default, the cells of each split."""
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[key(cell)].append(cell)
+    return groups
 
 
 def cells() -> list[Cell]:

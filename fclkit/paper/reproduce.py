@@ -1,49 +1,27 @@
 """`fclkit reproduce`: recompute some cells from nothing, and set them beside the committed ones."""
 
-import math
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fclkit import metrics
 from fclkit.data import downloads
 from fclkit.errors import FclkitError
 from fclkit.paper import grid, running, stored
-from fclkit.paper.grid import Cell
+from fclkit.paper.grid import Cell, grouped
 from fclkit.reporting import collect, index, sweep
-from fclkit.reporting.averaging import grouped
-from fclkit.reporting.collect import Entry
 from fclkit.reporting.runner import run_all
 
 DEFAULT = ("dataset=mnist", "seed=42", "part=features", "methods=afcl,ncm,lda,fedavg")
 
 # In points. docs/reproducing.md gives the reasons.
 EXACT, ON_FEATURES, TRAINED = 0.02, 0.5, 3.0
-
-RATIOS = ("retention", "krs", "krt")
-HEADLINE = "accuracy"
-
-
-class Figure(NamedTuple):
-    name: str
-    yours: float
-    ours: float
-    tolerance: float
-
-    @property
-    def difference(self) -> float:
-        """Two undefined values agree. One alone is infinitely far."""
-        undefined = math.isnan(self.yours) + math.isnan(self.ours)
-        return (self.yours - self.ours, math.inf, 0.0)[undefined]
-
-    @property
-    def agrees(self) -> bool:
-        return abs(self.difference) <= self.tolerance
 
 
 def reproduce(words: list[str], committed: Path, root: Path, size: int = 1) -> bool:
@@ -70,12 +48,14 @@ def reproduce(words: list[str], committed: Path, root: Path, size: int = 1) -> b
 
     yours = _recompute(list(ours), root, size)
     agreeing = 0
-    for split, its in grouped(ours, str).items():
+    for split, its in grouped(ours).items():
         rows = []
-        for cell in its:
-            figures = compare(yours[cell], ours[cell]) if cell in yours else []
-            agreeing += bool(figures) and all(figure.agrees for figure in figures)
-            rows += [_row(cell, figure) for figure in _telling(figures)]
+        for cell in filter(yours.__contains__, its):
+            figures = _compare(yours[cell].iloc[-1], ours[cell].iloc[-1])
+            agreeing += figures.agrees.all()
+            furthest = figures.difference.iloc[1:].abs().nlargest(1).index
+            rows.append(_row(cell.label, "pooled accuracy", figures.iloc[0]))
+            rows += [_row("", f"furthest: {name}", figures.loc[name]) for name in furthest]
         print(f"\n{split}")
         print(pd.DataFrame(rows).to_string(index=False) if rows else "The run failed.")
     print(f"\n{agreeing} of {len(ours)} results agree with those in {committed}.")
@@ -84,8 +64,8 @@ def reproduce(words: list[str], committed: Path, root: Path, size: int = 1) -> b
     return agreeing == len(ours) and not tables
 
 
-def _recompute(cells: list[Cell], root: Path, size: int) -> dict[Cell, Entry]:
-    found: dict[Cell, Entry] = {}
+def _recompute(cells: list[Cell], root: Path, size: int) -> stored.Found:
+    found: stored.Found = {}
     for dataset, its in grouped(cells, lambda cell: cell.dataset).items():
         folders: list[Path] = []
         jobs = [job for words in running.commands(its) for job in sweep.plan(words)]
@@ -113,42 +93,41 @@ def _empty_cache(dataset: str) -> Iterator[None]:
                     os.environ[name] = value
 
 
-def compare(yours: Entry, ours: Entry) -> list[Figure]:
-    """Every accuracy and ratio of a closed-form method, and the mean accuracies of another."""
-    trained = yours.epochs is not None
-    tolerance = EXACT if yours.parameters["backbone"] == "pixels" else ON_FEATURES
-    tolerance = TRAINED if trained else tolerance
-    new, old = _figures(yours, trained), _figures(ours, trained)
-    return [Figure(n, new.get(n, math.nan), old.get(n, math.nan), tolerance) for n in new | old]
+def _compare(yours: Any, ours: Any) -> pd.DataFrame:
+    """A row for each figure, pooled accuracy first."""
+    trained = pd.notna(yours.epochs)
+    tolerance = TRAINED if trained else EXACT if yours.backbone == "pixels" else ON_FEATURES
+    # A metric that is newer than our result has nothing to be set against.
+    known = [m for m in metrics.named(ours.evaluation).metrics if m.read(ours.result) is not None]
+    runs = {"yours": yours.result, "ours": ours.result}
+    figures = pd.DataFrame({who: _figures(known, result, trained) for who, result in runs.items()})
+    # Two undefined values agree. One alone is infinitely far.
+    difference = (figures.yours - figures.ours).fillna(np.inf).mask(figures.isna().all(axis=1), 0)
+    agrees = difference.abs() <= tolerance
+    return figures.assign(difference=difference, tolerance=tolerance, agrees=agrees)
 
 
-def _figures(entry: Entry, trained: bool) -> dict[str, float]:
-    lists: dict[str, Any] = {name: entry.curves[name] for name in collect.CURVES[entry.kind]}
-    if "accuracy_matrix" in entry.result:
-        rows = enumerate(entry.result["accuracy_matrix"], 1)
-        lists |= {f"accuracy_matrix[{i}]": np.array(row[:i], float) for i, row in rows}
-    found = {HEADLINE: float(entry.totals["accuracy"])}
-    for name, values in lists.items():
-        if not trained:
-            unit, scale = (" in %", 100) if name.endswith(("krs", "krt")) else ("", 1)
-            found |= {f"{name}[{j}]{unit}": scale * value for j, value in enumerate(values, 1)}
-        elif not name.endswith(RATIOS):  # a ratio to a forgotten task's accuracy is all noise
-            found[f"mean {name}"] = float(np.mean(values))
+def _figures(
+    known: list[metrics.Metric], result: dict[str, Any], trained: bool
+) -> dict[str, float]:
+    """Every value of a closed-form method, and the mean accuracies of another."""
+    found = {}
+    for metric in sorted(known, key=lambda metric: metric.name != "accuracy"):
+        values = np.array(metric.read(result), float) * (100 if metric.ratio else 1)
+        if not trained or metric.shape == "number":
+            for at, value in np.ndenumerate(values):
+                place = "".join(f"[{i + 1}]" for i in at)
+                found[metric.name + place + " in %" * metric.ratio] = value
+        # A ratio to a forgotten task's accuracy is all noise.
+        elif metric.shape == "curve" and not metric.ratio and metric.name != "retention":
+            found[f"mean {metric.name}"] = values.mean()
     return found
 
 
-def _telling(figures: list[Figure]) -> list[Figure]:
-    """Pooled accuracy, and whichever other figure is furthest from ours."""
-    if not figures:
-        return []
-    return [figures[0], max(figures[1:], key=lambda figure: abs(figure.difference))]
-
-
-def _row(cell: Cell, figure: Figure) -> dict[str, str]:
-    first = figure.name == HEADLINE
+def _row(method: str, name: str, figure: pd.Series) -> dict[str, str]:
     return {
-        "method": cell.label if first else "",
-        "figure": "pooled accuracy" if first else f"furthest: {figure.name}",
+        "method": method,
+        "figure": name,
         "yours": f"{figure.yours:.2f}",
         "ours": f"{figure.ours:.2f}",
         "difference": f"{figure.difference:+.2f}",

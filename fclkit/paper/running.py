@@ -11,12 +11,9 @@ from fclkit import catalog, tuning
 from fclkit._utils.progress import note
 from fclkit.data import downloads, named
 from fclkit.errors import FclkitError
-from fclkit.experiment import provenance
-from fclkit.paper import grid, stored
-from fclkit.paper.grid import Cell
-from fclkit.reporting import records, sweep
-from fclkit.reporting.averaging import grouped
-from fclkit.reporting.collect import Entry
+from fclkit.paper import stored
+from fclkit.paper.grid import Cell, grouped
+from fclkit.reporting import identity, sweep
 from fclkit.reporting.runner import run_all
 
 
@@ -31,11 +28,11 @@ def run(
 ) -> int:
     """Bring `root` closer to holding `cells`, and return how many runs failed."""
     done = stored.find(root, cells)
-    old = {cell: entry for cell, entry in done.items() if is_stale(cell, entry)}
+    old = {cell: rows.iloc[-1] for cell, rows in done.items() if _is_stale(cell, rows.iloc[-1])}
     print(f"{len(done)} of {len(cells)} results are in {root}.")
     if old and not stale:
-        print(f"{len(old)} are stale, as their code or tuning has changed. --stale reruns them:")
-        for split, its in grouped(old, str).items():
+        print(f"{len(old)} are stale, by their version or tuning. --stale reruns them:")
+        for split, its in grouped(old).items():
             print(f"  {split}: {', '.join(cell.method for cell in its)}")
 
     wanted = [cell for cell in cells if cell not in done or (stale and cell in old)]
@@ -61,42 +58,36 @@ def run(
         note(f"Tuning the baselines on held-out training rows of {dataset}, once.")
         if subprocess.run([sys.executable, "-m", "fclkit.tuning", dataset]).returncode:
             raise FclkitError(f"Tuning on {dataset} failed. Mend that, or choose other methods.")
-
-    def keep_notebooks(*_: Path) -> None:
-        stored.keep_notebooks(root, stored.find(root, grid.cells()))
-
-    keep_notebooks()  # before a run replaces one
-    return run_all(jobs, root, size, force=True, on_stored=keep_notebooks) if jobs else 0
+    return run_all(jobs, root, size, force=True, on_stored=stored.keep_notebook) if jobs else 0
 
 
 def commands(cells: Iterable[Cell]) -> list[list[str]]:
     """The arguments of `fclkit run` for each split. Methods on one split share a kernel."""
     return [
         _words(its[0].experiment, its[0].parameters | {"methods": [cell.method for cell in its]})
-        for its in grouped(cells, str).values()
+        for its in grouped(cells).values()
     ]
 
 
-def _reruns(old: Mapping[Cell, Entry]) -> list[list[str]]:
+def _reruns(old: Mapping[Cell, Any]) -> list[list[str]]:
     """With a run's own parameters, the new results take the place of the old ones."""
     runs = []
-    for entries in grouped(old.values(), lambda entry: entry.folder).values():
-        given = entries[0].given
-        methods = [*(entry.method for entry in entries), *(given.get("settings") or {})]
-        changed = {k: v for k, v in given.items() if v != records.USUAL.get(k)}
-        runs.append(_words(entries[0].notebook, changed | {"methods": [*dict.fromkeys(methods)]}))
+    for cells in grouped(old, lambda cell: old[cell].run).values():
+        given = identity.other_than(identity.USUAL, old[cells[0]].given)
+        methods = dict.fromkeys([*(cell.method for cell in cells), *given.get("settings", {})])
+        runs.append(_words(cells[0].experiment, given | {"methods": list(methods)}))
     return runs
 
 
 def _words(experiment: str, given: Mapping[str, Any]) -> list[str]:
-    return [experiment, *(f"{name}={word}" for name, word in records.flat(given).items())]
+    return [experiment, *(f"{name}={word}" for name, word in identity.words(given).items())]
 
 
-def is_stale(cell: Cell, entry: Entry) -> bool:
-    code = provenance.code_digest(catalog.builtins(cell.model)[cell.method].path)
+def _is_stale(cell: Cell, run: Any) -> bool:
+    version = catalog.builtins(cell.model)[cell.method].version
     tuned = catalog.tuned_settings(cell.dataset, cell.experiment, cell.method)
-    retuned = not cell.model and not tuned.items() <= entry.settings.items()
-    return entry.code != code or retuned
+    retuned = not cell.model and not tuned.items() <= run.settings.items()
+    return run.version != str(version) or retuned
 
 
 def _needs_tuning(cell: Cell) -> bool:

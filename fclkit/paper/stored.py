@@ -1,68 +1,67 @@
 """Which cells of the grid a folder holds, and its index."""
 
 import json
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from fclkit._utils.files import StrPath, atomic
 from fclkit._utils.progress import note
 from fclkit.paper import grid
 from fclkit.paper.grid import Cell
-from fclkit.reporting import collect, notebooks, records
-from fclkit.reporting.averaging import grouped
-from fclkit.reporting.collect import Entry
-from fclkit.reporting.index import Planned, build_index
+from fclkit.reporting import collect, identity, notebooks, records
+from fclkit.reporting.index import build_index
 
 MARK = "grid.json"  # in a folder that is meant to hold the grid
 ROUNDS = 5  # a task, in both experiments
-TITLES = {"afcl": "AFCL", "fedae": "FedAE"}
+
+Found = dict[Cell, pd.DataFrame]  # a cell's rows of the runs' frame: one for each task
 
 
-def find(root: Path, cells: Iterable[Cell]) -> dict[Cell, Entry]:
+def find(root: Path, cells: Iterable[Cell]) -> Found:
     """The cells that have a result under `root`. As in the index, the first folder counts."""
-    runs = collect.scan(root)[0] if root.is_dir() else []
-    return _match([entry for run in runs for entry in run.entries], cells)
+    return _match(collect.scan(root).frame, cells) if root.is_dir() else {}
 
 
-def evidence(folder: StrPath | None = None) -> dict[Cell, Entry]:
+def evidence(folder: StrPath | None = None) -> Found:
     """The results that a verdict may rest on: by default the committed ones."""
-    runs, problems = collect.scan(collect.existing(str(folder or notebooks.COMMITTED)))
+    frame, _, problems = collect.scan(collect.existing(str(folder or notebooks.COMMITTED)))
     for problem in problems:
         note(f"Left out: {problem}")
-    entries = [entry for run in runs for entry in run.entries]
-    whole = [e for e in entries if not any(n.startswith("This copy of") for n in e.notes)]
-    return _match(whole, grid.cells())
+    whole = [not any(n.startswith("This copy of") for n in each) for each in frame.get("notes", [])]
+    return _match(frame[whole], grid.cells())
 
 
-def _match(entries: Sequence[Entry], cells: Iterable[Cell]) -> dict[Cell, Entry]:
-    held = {}
-    for entry in reversed(entries):
-        if entry.notebook in TITLES and not entry.from_file and not _changed(entry):
-            usual = entry.epochs is None or entry.budget == "full"
-            budget = None if usual else (entry.rounds, entry.epochs)
-            method = entry.method, entry.given.get("model"), budget
-            held[_key(entry.notebook, entry.given, method)] = entry
-    found = {}
+def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
+    if frame.empty:
+        return {}
+    held: dict[Hashable, tuple[str, str]] = {}
+    for run in collect.last_task(frame).itertuples():
+        asked = (run.given.get("settings") or {}).get(run.method, {})
+        changed = any(run.sources.get(name) == "yours" for name in asked)
+        if run.notebook in grid.SEEDS and not run.from_file and not changed:
+            usual = pd.isna(run.epochs) or run.budget == "full"
+            key = _key(
+                run.notebook, run.given, run.method, None if usual else (run.rounds, run.epochs)
+            )
+            held.setdefault(key, (run.run, run.method))
+    rows, found = frame.groupby(["run", "method"]).indices, {}
     for cell in cells:
-        method = cell.method, cell.model, (ROUNDS, cell.epochs) if cell.epochs else None
-        if (key := _key(cell.experiment, cell.parameters, method)) in held:
-            found[cell] = held[key]
+        budget = (ROUNDS, cell.epochs) if cell.epochs else None
+        if (key := _key(cell.experiment, cell.parameters, cell.method, budget)) in held:
+            found[cell] = frame.iloc[rows[held[key]]]
     return found
 
 
-def _changed(entry: Entry) -> bool:
-    """Whether the user gave the method a setting of their own."""
-    asked = (entry.given.get("settings") or {}).get(entry.method, {})
-    return any(entry.sources.get(name) == "yours" for name in asked)
-
-
-def _key(experiment: str, given: Mapping[str, Any], method: Hashable) -> Hashable:
+def _key(experiment: str, given: Mapping[str, Any], method: str, budget: Hashable) -> Hashable:
     values = {**_defaults(experiment), **given}
-    values["tasks"] = values["tasks"] or 5
-    conditions = collect.conditions(experiment, values)
-    return experiment, frozenset(records.flat(conditions).items()), method
+    conditions = identity.conditions(experiment, values | {"tasks": values["tasks"] or 5})
+    name = identity.folder_name(conditions)
+    return experiment, name, method, values["model"], budget
 
 
 @cache
@@ -70,27 +69,31 @@ def _defaults(experiment: str) -> dict[str, Any]:
     return notebooks.find(experiment).defaults
 
 
-def planned(root: Path) -> list[Planned]:
+def planned(root: Path) -> list[dict[str, Any]]:
     """The grid in a few rows: methods share one if they are equally far."""
-    cells = grid.cells()
-    done = find(root, cells)
+    done = find(root, grid.cells())
+    cells = pd.DataFrame(vars(c) | {"label": c.label, "done": c in done} for c in grid.cells())
+    place = ["experiment", "dataset", "part"]
+    methods = cells.fillna({"epochs": 0}).groupby([*place, "epochs", "method", "label"], sort=False)
+    progress = methods.done.agg(done="sum", total="size").reset_index()
+    progress["in_part"] = progress.groupby(place).method.transform("size")
     rows = []
-    for (experiment, dataset), its in grouped(cells, lambda c: (c.experiment, c.dataset)).items():
-        progress = [
-            (alike[0], sum(cell in done for cell in alike), len(alike))
-            for alike in grouped(its, lambda cell: cell.label).values()
-        ]
-        for (part, epochs, count, total), row in grouped(
-            progress, lambda each: (each[0].part, each[0].epochs, *each[1:])
-        ).items():
-            words = f"experiment={experiment} dataset={dataset} part={part}"
-            if len(row) < sum(cell.part == part for cell, *_ in progress):
-                words += f" methods={','.join(cell.method for cell, *_ in row)}"
-            methods = ", ".join(cell.label for cell, *_ in row)
-            methods += f"; at {epochs} local epochs" if epochs else ""
-            methods += "" if part == "features" else "; needs a GPU"
-            command = f"fclkit paper {words} --download"
-            rows.append(Planned(experiment, dataset, methods, count, total, command))
+    for key, its in progress.groupby([*place, "epochs", "done", "total"], sort=False):
+        experiment, dataset, part, epochs, count, total = key
+        words = f"experiment={experiment} dataset={dataset} part={part}"
+        words += f" methods={','.join(its.method)}" if len(its) < its.in_part.iloc[0] else ""
+        labels = ", ".join(its.label) + (f"; at {epochs:g} local epochs" if epochs else "")
+        rows.append(
+            {
+                "stem": f"{experiment}_{dataset}",  # of its section in the index
+                "experiment": experiment,
+                "dataset": dataset,
+                "methods": labels + ("" if part == "features" else "; needs a GPU"),
+                "done": count,
+                "total": total,
+                "command": f"fclkit paper {words} --download",
+            }
+        )
     return rows
 
 
@@ -106,26 +109,21 @@ def index(folder: Path) -> Path:
     return build_index(root, planned(root) if (root / MARK).exists() else [])
 
 
-def keep_notebooks(root: Path, found: Mapping[Cell, Entry]) -> None:
-    """Copy one report of each experiment and dataset to where git does not ignore it.
-
-    A report shows only the methods of its own run. The one that shows most is kept.
-    """
-    for (experiment, dataset), cells in grouped(found, lambda c: (c.experiment, c.dataset)).items():
-        kept = root / experiment / f"{dataset}.ipynb"
-        reports = [root / found[cell].folder / "report.ipynb" for cell in cells]
-        texts = [path.read_bytes() for path in dict.fromkeys([*reports, kept]) if path.is_file()]
-        if texts:
-            best = max(texts, key=lambda text: _breadth(text, experiment))
-            if not kept.is_file() or kept.read_bytes() != best:
-                with atomic(kept) as scratch:
-                    scratch.write_bytes(best)
+def keep_notebook(folder: Path) -> None:
+    """Copy a run's report to where git does not ignore it, unless the one there shows more."""
+    record, report = records.read(folder / records.RESULT), folder / "report.ipynb"
+    kept = folder.parent / f"{record['parameters']['dataset']}.ipynb"
+    own = record["notebook"]
+    if not kept.exists() or _breadth(report, own) >= _breadth(kept, own):
+        with atomic(kept) as scratch:
+            scratch.write_bytes(report.read_bytes())
 
 
-def _breadth(notebook: bytes, own: str) -> tuple[bool, int]:
+def _breadth(path: Path, own: str) -> tuple[bool, float]:
     """Whether a report shows the paper's own method, and how many methods it was given."""
-    for cell in json.loads(notebook)["cells"]:
+    notebook = json.loads(path.read_bytes())
+    for cell in [] if "papermill" in notebook["metadata"] else notebook["cells"]:
         if "injected-parameters" in cell["metadata"].get("tags", []):
             methods = notebooks.assignments("".join(cell["source"])).get("methods") or [own]
             return own in methods, len(methods)
-    return False, 0
+    return True, math.inf  # it is no report but the user's own notebook, and stays

@@ -1,94 +1,107 @@
-"""Every run under a folder, read and checked: for the index, and as one DataFrame."""
+"""Every run under a folder, read and checked into one tidy DataFrame."""
 
-import json
+import math
 import os
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
+from pydantic import FiniteFloat, TypeAdapter
 
+from fclkit import metrics
 from fclkit._utils.files import StrPath
 from fclkit.errors import FclkitError
-from fclkit.metrics import LABEL_SPACES, TABLES
-from fclkit.reporting import records
+from fclkit.reporting import identity, records
 
-TOTALS = ("accuracy", "runtime_s", "bytes_sent", "bytes_stored")
-CURVES = {
-    "afcl": ("average_accuracy", "retention"),
-    "fedae": (
-        "global_accuracy",
-        *(f"{space}.{name}" for space in LABEL_SPACES for name in (*TABLES, "krs", "krt")),
-    ),
-}
-# These only choose what runs, or are requests whose outcome each result records for itself.
-NOT_CONDITIONS = ("methods", "ablations", "settings", "budget", "device")
-OUR_REQUESTS = ("rounds", "epochs", "model")  # in a user's notebook, these may mean anything
+NAMES = ["run", "notebook", "method", "label"]
+COSTS = ["runtime_s", "bytes_sent", "bytes_stored"]
+TRAINING = ["budget", "rounds", "epochs", "device", "hardware", "threads", "settings"]
+
+_CURVE = TypeAdapter(list[FiniteFloat | None], config={"strict": True})
 
 
-class Entry:
-    """One method in one run. Building it checks all that the tables will read."""
-
-    def __init__(self, folder: str, record: records.Record, method: str) -> None:
-        result, given, data = record["results"][method], record["parameters"], record["data"] or {}
-        self.folder, self.notebook, self.method = folder, str(record["notebook"]), method
-        self.label, self.sends, self.keeps = (
-            str(result[key] or "") for key in ("label", "sends", "keeps")
-        )
-        self.parameters = conditions(self.notebook, given)
-        self.parameters |= {
-            "dataset": str(given.get("dataset") or data["name"]),
-            "backbone": str(data["backbone"]),
-            "fingerprint": str(data["fingerprint"]),
-        }
-        self.result, self.given, self.from_file = result, given, bool(data.get("from_file"))
-        self.slice = str(data.get("slice") or "")
-        self.data_key = str(records.data_key(record))
-        self.split, self.notes = str(data["split"]), [str(note) for note in data["notes"]]
-
-        self.settings = dict(result["settings"])
-        self.sources = {name: str(result["setting_sources"][name]) for name in self.settings}
-        self.budget, self.rounds, self.epochs = (
-            result["budget"][key] for key in ("name", "rounds", "epochs")
-        )
-        self.device, self.hardware, self.threads = (
-            result["environment"][key] for key in ("device", "hardware", "threads")
-        )
-        self.code = str(result["environment"].get("code"))
-        self.file = str(result["environment"].get("file") or "")
-
-        self.kind = "afcl" if "average_accuracy" in result else "fedae"
-        self.totals = dict(zip(TOTALS, _numbers([result[name] for name in TOTALS]), strict=True))
-        self.curves = {}
-        for name in (*CURVES[self.kind], "cumulative_runtime_s"):
-            space, _, key = name.rpartition(".")
-            self.curves[name] = _numbers((result[space] if space else result)[key])
-        (self.tasks,) = {len(curve) for curve in self.curves.values()}
-
-
-def conditions(notebook: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    dropped = NOT_CONDITIONS + (OUR_REQUESTS if notebook in CURVES else ())
-    return {name: value for name, value in given.items() if name not in dropped}
-
-
-def _numbers(values: list[float | None]) -> np.ndarray:
-    numbers = np.array(values, float)
-    if numbers.ndim != 1 or not len(numbers) or np.isinf(numbers).any():
-        raise ValueError("not a list of numbers")
-    return numbers
-
-
-@dataclass
-class Stored:
-    """A run's folder, named from the root."""
-
-    folder: str
+class RunFolder(NamedTuple):
+    folder: str  # from the root
     notebook: str
-    entries: list[Entry] = field(default_factory=list)
     error: str | None = None  # why it failed
+
+
+class Runs(NamedTuple):
+    frame: pd.DataFrame  # a row for each run, method and task; `_rows` names the columns
+    folders: list[RunFolder]  # also those that failed, or that hold no experiment
+    problems: list[str]  # a sentence about each file that could not be used
+
+
+def results(folder: StrPath, *, by_task: bool = False) -> pd.DataFrame:
+    """Read every run under a folder, at any depth.
+
+    Nothing is averaged. A warning names each failed run, and each file that cannot be read.
+
+    Parameters
+    ----------
+    folder : str or path
+        Where `fclkit run` or `workbook.save` stored the runs.
+    by_task : bool
+        Give each task its own row, in place of the metrics after the last task.
+
+    Returns
+    -------
+    DataFrame
+        A row for each run and method: its names, the run's parameters, the metrics, how it was
+        trained, and its settings. A metric that a result lacks is NaN.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import fclkit
+    >>> from fclkit import workbook
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     p = workbook.parameters(dataset="digits", seed=0, output_dir=folder)
+    ...     scenario = fclkit.Scenario.si_blurry(workbook.load(p), tasks=2)
+    ...     workbook.save("mine", p, fclkit.run(scenario, "afcl"))
+    ...     curves = fclkit.results(folder, by_task=True)
+    >>> curves[["run", "method", "task"]]
+                      run method  task
+    0  mine/digits_seed=0   afcl     1
+    1  mine/digits_seed=0   afcl     2
+    """
+    frame, folders, problems = scan(existing(folder))
+    problems += [f"{run.folder} failed: {run.error}" for run in folders if run.error is not None]
+    for problem in problems:
+        warnings.warn(f"Left out: {problem}", stacklevel=2)
+    if frame.empty:
+        return pd.DataFrame(columns=NAMES)
+    frame = (frame if by_task else last_task(frame)).reset_index(drop=True)
+
+    used = [metric for name in frame.evaluation.unique() for metric in metrics.named(name).metrics]
+    numbers, curves = ([m.name for m in used if m.shape == shape] for shape in ("number", "curve"))
+    shown = ["task", *curves, "cumulative_runtime_s"] if by_task else [*numbers, *COSTS, *curves]
+    every = [name for each in metrics.EVALUATIONS.values() for name in measures(each)]
+    taken = {name: f"parameters.{name}" for name in (*NAMES, *TRAINING, *every, "task")}
+    own = [sorted(settings.items()) for settings in frame.settings]
+    parts = [
+        frame[NAMES],
+        pd.DataFrame(list(frame.parameters)).rename(columns=taken),
+        frame[list(dict.fromkeys(shown))],
+        frame[TRAINING].assign(settings=[" ".join(f"{k}={v}" for k, v in each) for each in own]),
+        pd.DataFrame(
+            {f"{run.method}.{name}": value for name, value in run.settings.items()}
+            for run in frame.itertuples()
+        ),
+    ]
+    return pd.concat(parts, axis=1)
+
+
+def last_task(frame: pd.DataFrame) -> pd.DataFrame:
+    """A row for each run and method."""
+    return frame[frame.task == frame.tasks]
+
+
+def measures(evaluation: metrics.Evaluation) -> list[str]:
+    """The columns that hold numbers. One that is not by task has its value in the last row."""
+    own = [metric.name for metric in evaluation.metrics if metric.shape != "matrix"]
+    return [*own, *COSTS, "cumulative_runtime_s"]
 
 
 def existing(folder: StrPath) -> Path:
@@ -100,9 +113,9 @@ def existing(folder: StrPath) -> Path:
     return root
 
 
-def scan(root: Path) -> tuple[list[Stored], list[str]]:
-    """The runs under `root`, and a sentence about each file that could not be used."""
-    runs, problems = [], []
+def scan(root: Path) -> Runs:
+    """The runs under `root`, by the names of their folders."""
+    rows, folders, problems = [], [], []
 
     def short(path: StrPath) -> str:
         return Path(path).relative_to(root).as_posix()
@@ -115,59 +128,61 @@ def scan(root: Path) -> tuple[list[Stored], list[str]]:
         for name in sorted({records.RESULT, records.FAILURE}.intersection(files)):
             path = Path(folder, name)
             try:
-                runs.append(_read(path, short(folder)))
-            except Exception as error:  # whatever one file holds, the others still count
-                newer = isinstance(error, FclkitError) and error.__cause__ is None
-                problems.append(
-                    str(error).replace(str(path), short(path))
-                    if newer
-                    else f"{short(path)} is damaged, or is not fclkit's. Delete it and run again."
-                )
-    return runs, problems
+                if name == records.FAILURE:
+                    failure = records.FailureFile.model_validate_json(path.read_bytes())
+                    folders.append(RunFolder(short(folder), failure.notebook, failure.error))
+                    continue
+                record = records.read(path)
+                rows += [row for m in record["results"] for row in _rows(short(folder), record, m)]
+                folders.append(RunFolder(short(folder), record["notebook"]))
+            except FclkitError as error:
+                problems.append(f"{short(path)}: {error}".replace(f": {path}", ""))
+            except Exception:  # whatever one file holds, the others still count
+                problems.append(f"{short(path)} {records.DAMAGED}")
+    return Runs(pd.DataFrame(rows), folders, problems)
 
 
-def _read(path: Path, folder: str) -> Stored:
-    if path.name == records.FAILURE:
-        failure = json.loads(path.read_text(encoding="utf-8"))
-        return Stored(folder, str(failure["notebook"]), error=str(failure["error"]))
-    record = records.read(path)
-    entries = [Entry(folder, record, method) for method in record["results"]]
-    return Stored(folder, str(record["notebook"]), entries)
-
-
-def results(folder: StrPath, *, by_task: bool = False) -> pd.DataFrame:
-    """Every run under `folder`, at any depth: a row for each run and method.
-
-    Metrics are those after the last task. With `by_task`, each task has its own row.
-    A warning names each failed run, and each file that cannot be read.
-    """
-    runs, problems = scan(existing(folder))
-    problems += [f"{run.folder} failed: {run.error}" for run in runs if run.error is not None]
-    for problem in problems:
-        warnings.warn(f"Left out: {problem}", stacklevel=2)
-    rows = [row for run in runs for entry in run.entries for row in _rows(entry, by_task)]
-    if not rows:
-        return pd.DataFrame(columns=["run", "notebook", "method", "label"])
-    # Part by part, so that the metrics of all kinds of run stand together.
-    return pd.concat([pd.DataFrame(part) for part in zip(*rows, strict=True)], axis=1)
-
-
-def _rows(entry: Entry, by_task: bool) -> list[tuple[dict[str, Any], ...]]:
-    names = {"run": entry.folder, "notebook": entry.notebook}
-    names |= {"method": entry.method, "label": entry.label}
-    training = {
-        name: getattr(entry, name)
-        for name in ("budget", "rounds", "epochs", "device", "hardware", "threads")
+def _rows(folder: str, record: records.Record, method: str) -> list[dict[str, Any]]:
+    stored, given = record["results"][method], record["parameters"]
+    data, result = records.Data(**record["data"]), records.Result(**stored)
+    evaluation, budget = metrics.evaluation_of(stored), result.budget
+    dataset, tasks = str(given.get("dataset") or data.name), len(result.cumulative_runtime_s)
+    used = {"dataset": dataset, "backbone": data.backbone, "fingerprint": data.fingerprint}
+    shared = {
+        "run": folder,
+        "notebook": record["notebook"],
+        "method": method,
+        "evaluation": evaluation.name,
+        "given": given,
+        "parameters": identity.conditions(record["notebook"], given) | used,
+        "dataset": dataset,
+        "data": identity.data_key(record),
+        "validation": given.get("evaluate") == "validation",
+        "seed": str(given.get("seed")),
+        "tasks": tasks,
+        **data.model_dump(include={"backbone", "split", "slice", "from_file", "notes"}),
+        **result.model_dump(include={"label", "sends", "keeps", "settings"}),
+        "sources": {name: result.setting_sources[name] for name in result.settings},
+        "budget": budget.name,
+        "rounds": budget.rounds,
+        "epochs": budget.epochs,
+        "schedule": _schedule(budget, given),
+        **result.environment.model_dump(),
+        "result": stored,
     }
-    training["settings"] = " ".join(f"{k}={v}" for k, v in sorted(entry.settings.items()))
-    taken = {*names, *training, *TOTALS, *CURVES["afcl"], *CURVES["fedae"], *entry.curves, "task"}
-    parameters = {f"parameters.{k}" if k in taken else k: v for k, v in entry.parameters.items()}
-    settings = {f"{entry.method}.{name}": value for name, value in entry.settings.items()}
-    if by_task:
-        metrics = [
-            {"task": task + 1} | {name: curve[task] for name, curve in entry.curves.items()}
-            for task in range(entry.tasks)
-        ]
-    else:
-        metrics = [entry.totals | {name: entry.curves[name][-1] for name in CURVES[entry.kind]}]
-    return [(names, parameters, numbers, training, settings) for numbers in metrics]
+    values = result.model_dump(include={*COSTS, "cumulative_runtime_s"})
+    values |= {m.name: m.read(stored) for m in evaluation.metrics if m.shape != "matrix"}
+    rows = [shared | {"task": task + 1} for task in range(tasks)]
+    for name, value in values.items():
+        curve = value if isinstance(value, list) else [None] * (tasks - 1) + [value]
+        for row, number in zip(rows, _CURVE.validate_python(curve), strict=True):
+            row[name] = math.nan if number is None else number
+    return rows
+
+
+def _schedule(budget: records.Budget, given: dict[str, Any]) -> str:
+    if budget.epochs is not None:
+        return f"{budget.name} {budget.rounds} × {budget.epochs}"
+    # Rounds matter to a one-shot method only when they decide who is drawn.
+    everyone = given.get("participation", 1) == 1
+    return "one shot" if everyone else f"one shot, {budget.rounds} draws"

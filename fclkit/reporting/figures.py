@@ -4,18 +4,17 @@ import io
 import textwrap
 import warnings
 from dataclasses import dataclass
-from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from fclkit.fedae.published import FEDAE_TABLE_NUMBERS
-from fclkit.reporting import records
-from fclkit.reporting.averaging import Comparison, Group
-from fclkit.reporting.tables import FEDAE_TITLES, SPACES, TITLES
+from fclkit import __version__
+from fclkit._utils.digests import digest
+from fclkit.reporting import identity, tables
+from fclkit.reporting.averaging import MOST_COLUMNS, SYMBOLS, Comparison
 
 WIDTH = 3.3  # inches: one column of a two-column paper
-MOST_LINES = 19  # as many as there are markers
 MARKERS = "osD^v<>phPX*d+x1234"
 STYLE: dict[str, Any] = {
     **dict.fromkeys(("axes.labelsize", "axes.titlesize", "xtick.labelsize", "ytick.labelsize"), 8),
@@ -28,113 +27,93 @@ STYLE: dict[str, Any] = {
     "figure.constrained_layout.use": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
-
-
-class Curve(NamedTuple):
-    method: str
-    label: str
-    mean: list[float]
-    sd: list[float]
+LIMITS = (
+    f"Figures are drawn for the first {MOST_COLUMNS} conditions that have at most {len(MARKERS)} "
+    "rows. For the others, index a smaller folder, or plot from fclkit.results."
+)
 
 
 @dataclass
-class Figure:
-    name: str
+class Chart:
+    """One figure: a line for each method under one condition."""
+
     title: str
     axis: str
-    metrics: dict[str, str]  # by the panel's title
-    groups: list[Group]
-
-    @property
-    def caption(self) -> str:
-        seeds = sorted({len(group.entries) for group in self.groups})
-        budgets = "; ".join(dict.fromkeys(group.budget for group in self.groups))
-        facts = f"Seeds: {' or '.join(map(str, seeds))}. Budget: {budgets}."
-        return ". ".join(filter(None, [self.title, self.heading, self.groups[0].condition, facts]))
-
-    @property
-    def heading(self) -> str:
-        cut = self.groups[0].first.slice
-        return f"A slice: {cut}" if cut else ""
-
-    def curves(self, metric: str) -> list[Curve]:
-        names = [group.name for group in self.groups]
-        unequal = len({group.budget for group in self.groups if group.first.epochs}) > 1
-
-        def label(group: Group) -> str:
-            reduced = unequal and group.first.epochs and group.first.budget != "full"
-            return group.name + (f", {group.budget}" * bool(reduced or names.count(group.name) > 1))
-
-        return [
-            Curve(
-                group.first.method,
-                label(group),
-                *(values.round(6).tolist() for values in group.spread(metric)),
-            )
-            for group in self.groups
-        ]
+    heading: str
+    caption: str
+    points: pd.DataFrame  # panel, row, method, label, task, mean, sd
 
     def digest(self) -> str:
         """Changes when the picture would, since drawing is the slow part of a rebuild."""
-        package = resources.files("fclkit")
-        code = [
-            (package / name).read_text("utf-8") for name in ("plots.py", "reporting/figures.py")
-        ]
-        panels = [(title, self.curves(metric)) for title, metric in self.metrics.items()]
-        return records.digest([code, self.axis, self.heading, panels])[:16]
+        points = self.points.drop(columns="row").round(6).to_csv(index=False, lineterminator="\n")
+        return digest([__version__, STYLE, self.axis, self.heading, points])[:16]
 
 
-def figures(comparison: Comparison) -> list[list[Figure]]:
-    """The figures of each condition."""
-    metrics = ["average_accuracy", "retention"]
-    if comparison.first.kind == "fedae":
-        metrics = ["global_accuracy"]
-    kinds = [
-        (name, TITLES[name].removesuffix(" (%)"), TITLES[name], {"": name}) for name in metrics
-    ]
-    if comparison.first.kind == "fedae":
-        for metric, number in FEDAE_TABLE_NUMBERS.items():
-            panels = {among.removeprefix("among "): f"{s}.{metric}" for s, among in SPACES.items()}
-            title = f"Table {number}: {FEDAE_TITLES[metric]}"
-            kinds.append((f"table{number}", title, "Accuracy (%)", panels))
-    return [
-        [Figure(name, title, axis, panels, groups) for name, title, axis, panels in kinds]
-        for groups in comparison.conditions.values()
-    ]
+def charts(comparison: Comparison, stem: str) -> tuple[dict[str, Chart], bool]:
+    """The figures by their files' stems, and whether some conditions have none."""
+    conditions = [rows for _, rows in comparison.rows.groupby("condition", sort=False)]
+    drawn = [rows for rows in conditions if len(rows) <= len(MARKERS)][:MOST_COLUMNS]
+    heading = f"A slice: {comparison.first.slice}" if comparison.first.slice else ""
+    found = {}
+    for rows in drawn:
+        condition = rows.condition.iloc[0]
+        ending = condition.replace(", ", "_").translate({ord(v): k for k, v in SYMBOLS.items()})
+        seeds = " or ".join(map(str, sorted(set(rows.seeds))))
+        facts = f"Seeds: {seeds}. Budget: {'; '.join(rows.schedule.unique())}."
+        for name, (title, axis, panels) in tables.curves(comparison.evaluation).items():
+            caption = ". ".join(filter(None, [title, heading, condition, facts]))
+            points = _points(comparison, rows, panels)
+            if points["mean"].notna().any():
+                file = identity.safe_name("_".join(filter(None, [stem, name, ending])))
+                found[file] = Chart(title, axis, heading, caption, points)
+    return found, len(drawn) < len(conditions)
 
 
-def draw(figure: Figure, stamp: str) -> dict[str, bytes]:
+def _points(comparison: Comparison, rows: pd.DataFrame, panels: dict[str, str]) -> pd.DataFrame:
+    # A line names its budget if that is less than others have, or alone tells it from another.
+    trained = rows.epochs.notna()
+    reduced = trained & (rows.budget != "full") & (rows.schedule[trained].nunique() > 1)
+    named = reduced | rows.name.duplicated(keep=False)
+    lines = rows[["method"]].assign(label=rows.name.mask(named, rows.name + ", " + rows.schedule))
+    points = {
+        title: pd.DataFrame({"mean": comparison.mean[metric], "sd": comparison.sd[metric]})
+        for title, metric in panels.items()
+    }
+    return pd.concat(points, names=["panel"]).reset_index().join(lines, on="row", how="inner")
+
+
+def draw(chart: Chart, stamp: str) -> dict[str, bytes]:
     """The files by suffix. Their metadata holds `stamp`, and no date."""
     # With seaborn, these take seconds that most rebuilds need not pay.
-    import matplotlib.figure
     import matplotlib.style
+    from matplotlib.figure import Figure
     from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     from fclkit import plots
 
+    lines = chart.points.drop_duplicates("row")
+    looks = _distinct([plots.look(method) for method in lines.method])
+    panels = chart.points.groupby("panel", sort=False)
     with matplotlib.style.context("default"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the box in its place says as much
         plots.style()
         matplotlib.style.use(STYLE)
         layout = ConstrainedLayoutEngine()
-        page = matplotlib.figure.Figure(layout=layout)
-        axes = page.subplots(1, len(figure.metrics), sharey=True, squeeze=False)[0]
-        axes[0].set_ylabel(figure.axis)
-        for ax, (title, metric) in zip(axes, figure.metrics.items(), strict=True):
-            curves = figure.curves(metric)
-            for curve, look in zip(
-                curves, distinct([plots.look(c.method) for c in curves]), strict=True
-            ):
-                tasks, mean = np.arange(len(curve.mean)) + 1, np.array(curve.mean)
-                ax.vlines(tasks, mean - curve.sd, mean + curve.sd, look["color"], linewidth=0.6)
-                ax.plot(tasks, mean, markevery=max(1, len(tasks) // 10), **look)
+        page = Figure(layout=layout)
+        axes = page.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+        axes[0].set_ylabel(chart.axis)
+        for ax, (title, points) in zip(axes, panels, strict=True):
+            for (_, line), look in zip(points.groupby("row"), looks, strict=True):
+                low, high = line["mean"] - line.sd, line["mean"] + line.sd
+                ax.vlines(line.task, low, high, look["color"], linewidth=0.6)
+                ax.plot(line.task, line["mean"], markevery=max(1, len(line) // 10), **look)
             ax.locator_params(axis="x", nbins=6, integer=True, min_n_ticks=1)
             ax.set(title=title, xlabel="After task")
 
-        if figure.heading:
-            page.suptitle(plots.plain(figure.heading), fontsize=8)
-        columns = 2 if max(len(curve.label) for curve in curves) <= 22 else 1
-        labels = [plots.plain(textwrap.fill(curve.label, 44, max_lines=3)) for curve in curves]
+        if chart.heading:
+            page.suptitle(plots.plain(chart.heading), fontsize=8)
+        columns = 2 if lines.label.str.len().max() <= 22 else 1
+        labels = [plots.plain(textwrap.fill(label, 44, max_lines=3)) for label in lines.label]
         page.legend(ax.lines, labels, loc="outside lower center", ncols=columns, columnspacing=1)
         rows = sum(label.count("\n") + 1 for label in labels) / columns
         page.set_size_inches(WIDTH, 2.3 + 0.15 * np.ceil(rows))
@@ -149,7 +128,7 @@ def draw(figure: Figure, stamp: str) -> dict[str, bytes]:
     return files
 
 
-def distinct(looks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _distinct(looks: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """A marker that occurs again, as for one method's other settings, gives way to a hollow one."""
     markers = [look["marker"] for look in looks]
     spare = (marker for marker in MARKERS if marker not in markers)

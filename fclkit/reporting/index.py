@@ -6,23 +6,20 @@ users' files are safe, and so are their renamed copies of ours.
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import zip_longest
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from fclkit import workbook
+from fclkit._utils.digests import digest
+from fclkit._utils.escaping import markdown_text
 from fclkit._utils.files import atomic, locked
 from fclkit._utils.progress import note
-from fclkit.reporting import averaging, collect, exports, figures, notebooks, records, tables
-from fclkit.reporting.figures import Figure
-from fclkit.reporting.tables import Table
+from fclkit.reporting import averaging, collect, exports, figures, identity, notebooks, tables
 
-MOST_FIGURES = 40
 SUFFIXES = {"tables": (".csv", ".tex"), "figures": (".pdf", ".png")}
 
 _TEMPLATES = Environment(
@@ -33,81 +30,49 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_TEMPLATES.filters |= {
-    "lines": exports.lines,
-    "text": workbook.text,
-    "url": lambda path: quote(os.fsencode(path)),
-}
+_TEMPLATES.filters |= {"text": markdown_text, "url": lambda path: quote(os.fsencode(path))}
 
 
-@dataclass
 class Section:
     """A comparison as the index shows it. Tables and figures are listed by their files' stems."""
 
-    comparison: averaging.Comparison
-    stem: str
-    title: str
-    notes: list[str]
-    tables: dict[str, Table]
-    figures: dict[str, Figure] = field(default_factory=dict)
-    undrawn: int = 0
+    def __init__(self, comparison: averaging.Comparison, stem: str, title: str) -> None:
+        self.stem, self.title = stem, title
+        self.notebook = f"{stem.replace('_', '/', 1)}.ipynb"  # where `fclkit paper` keeps one
+        self.notes, self.problems = tables.notes(comparison), tables.disagreements(comparison)
+        self.tables = {f"{stem}_{table.name}": table for table in tables.tables(comparison)}
+        self.figures, self.undrawn = figures.charts(comparison, stem)
 
 
-class Planned(NamedTuple):
-    """Methods that the folder is meant to hold results of, and how many of those it holds."""
+def build_index(folder: Path, planned: Sequence[Mapping[str, Any]] = ()) -> Path:
+    """Write the index of the runs under `folder`, and return the path of its HTML page.
 
-    experiment: str
-    dataset: str
-    methods: str
-    done: int
-    total: int
-    command: str
-
-    @property
-    def state(self) -> str:
-        if 0 < self.done < self.total:
-            return f"{self.done} of {self.total}; the rest not run"
-        return f"all {self.total}" if self.done else "not run"
-
-
-def build_index(folder: Path, planned: Sequence[Planned] = ()) -> Path:
-    """Write the index of the runs under `folder`, and return the path of its HTML page."""
+    `planned` holds the rows of the table that says what has been run, and what has not.
+    """
     root = collect.existing(folder)
     with locked(root / "index.html"):
-        runs, problems = collect.scan(root)
-        sections = _sections([entry for run in runs for entry in run.entries])
-        problems += [line for each in sections for line in tables.disagreements(each.comparison)]
+        runs = collect.scan(root)
+        sections = _sections(runs.frame)
+        problems = runs.problems + [line for section in sections for line in section.problems]
         for problem in problems:
             note(f"Left out of the index: {problem}")
         _export(root, sections)
         context = {
-            "chapters": _chapters(runs),
-            "failed": [run for run in runs if run.error is not None],
+            "chapters": _chapters(runs.folders),
+            "failed": [run for run in runs.folders if run.error is not None],
             "problems": problems,
             "sections": sections,
             "planned": planned,
-            "lacking": lambda section: [
-                row.methods
-                for row in planned
-                if not row.done and f"{row.experiment}_{row.dataset}" == section.stem
-            ],
-            "notebook": lambda section: _kept_notebook(root, section),
-            "limits": f"An index draws {MOST_FIGURES}, of at most {figures.MOST_LINES} lines each. "
-            "Index a smaller folder, or plot from fclkit.results.",
-            "exists": lambda run, name: (root / run.folder / name).is_file(),
+            "limits": figures.LIMITS,
+            "exists": lambda *parts: root.joinpath(*parts).is_file(),
         }
         _write_page(root / "README.md", context)
         return _write_page(root / "index.html", context)
 
 
-def _kept_notebook(root: Path, section: Section) -> str | None:
-    name = f"{section.stem.replace('_', '/', 1)}.ipynb"
-    return name if (root / name).is_file() else None
-
-
 def outdated(root: Path) -> list[str]:
     """The tables under `root` that no longer say what its results say."""
-    sections = _sections([entry for run in collect.scan(root)[0] for entry in run.entries])
+    sections = _sections(collect.scan(root).frame)
     now = {stem: exports.as_csv(table) for each in sections for stem, table in each.tables.items()}
     return [
         f"tables/{path.name}"
@@ -116,80 +81,59 @@ def outdated(root: Path) -> list[str]:
     ]
 
 
-def _chapters(runs: list[collect.Stored]) -> list[tuple[str, str, list[collect.Stored]]]:
+def _chapters(runs: list[collect.RunFolder]) -> list[tuple[str, str, list[collect.RunFolder]]]:
     """Each notebook's name, title and runs: ours in reading order, then the user's."""
-    by_name = averaging.grouped(runs, lambda run: run.notebook)
-    chapters = []
-    for name, path in notebooks.workbook().items():
-        if name in by_name:
-            source = json.loads(path.read_text(encoding="utf-8"))["cells"][0]["source"]
-            title = "".join(source).partition("\n")[0].lstrip("# ")
-            chapters.append((path.stem, title, by_name.pop(name)))
-    return chapters + [(name, "", by_name[name]) for name in sorted(by_name)]
+    ours, chapters = notebooks.workbook(), []
+    for name in dict.fromkeys([*ours, *sorted(run.notebook for run in runs)]):
+        if not (its := [run for run in runs if run.notebook == name]):
+            continue
+        title = ""
+        if name in ours:
+            source = json.loads(ours[name].read_bytes())["cells"][0]["source"]
+            name, title = ours[name].stem, "".join(source).partition("\n")[0].lstrip("# ")
+        chapters.append((name, title, its))
+    return chapters
 
 
-def _sections(entries: list[collect.Entry]) -> list[Section]:
+def _sections(frame: pd.DataFrame) -> list[Section]:
     sections: dict[str, Section] = {}
     order = {name: at for at, name in enumerate(notebooks.workbook())}
-    comparisons = averaging.compare(entries)
+    comparisons = averaging.comparisons(frame)
     for comparison in sorted(comparisons, key=lambda c: order.get(c.first.notebook, len(order))):
         first = comparison.first
-        dataset, paper = first.parameters["dataset"], {"afcl": "AFCL", "fedae": "FedAE"}[first.kind]
-        title, stem = f"{paper}'s experiment on {dataset}", f"{first.kind}_{dataset}"
-        if first.notebook != first.kind:
+        title = f"{comparison.evaluation.title}'s experiment on {first.dataset}"
+        stem = f"{first.evaluation}_{first.dataset}"
+        if first.notebook != first.evaluation:
             title, stem = f"{title}, from {first.notebook}", f"{first.notebook}_{stem}"
         if first.slice:
             title = f"{title} (slice: {first.slice})"
             stem = f"{stem}_slice_{first.slice.replace(' ', '_')}"
-        if averaging.on_validation(first):
+        if first.validation:
             title, stem = f"{title}, scored on held-out training data", f"{stem}_validation"
-        stem = records.safe_name(
-            f"{stem}_{records.digest(title)[:6]}" if stem in sections else stem
-        )
-        by_stem = {f"{stem}_{table.name}": table for table in tables.tables(comparison)}
-        sections[stem] = Section(comparison, stem, title, tables.notes(comparison), by_stem)
-    _share_out_figures(list(sections.values()))
+        stem = identity.safe_name(f"{stem}_{digest(title)[:6]}" if stem in sections else stem)
+        sections[stem] = Section(comparison, stem, title)
     return list(sections.values())
-
-
-def _share_out_figures(sections: list[Section]) -> None:
-    """Every section gets its first condition drawn before any gets its second."""
-    room = MOST_FIGURES
-    for turn in zip_longest(*(figures.figures(each.comparison) for each in sections), fillvalue=()):
-        for section, wanted in zip(sections, turn, strict=True):
-            for figure in wanted:
-                if not room or len(figure.groups) > figures.MOST_LINES:
-                    section.undrawn += 1
-                    continue
-                condition = figure.groups[0].condition.replace(", ", "_")
-                for name, symbol in averaging.SYMBOLS.items():
-                    condition = condition.replace(symbol, name)
-                stem = "_".join(filter(None, [section.stem, figure.name, condition]))
-                section.figures[records.safe_name(stem)] = figure
-                room -= 1
 
 
 def _export(root: Path, sections: list[Section]) -> None:
     wanted = set()
     for section in sections:
         for stem, table in section.tables.items():
-            notes = [f"{section.title}. {table.title}.", *table.notes, *section.notes]
-            latex = f"% {_mark(stem)}\n{exports.as_latex(table, notes)}"
-            _write(root / "tables" / f"{stem}.tex", latex)
-            _write(root / "tables" / f"{stem}.csv", exports.as_csv(table))
             wanted.add(root / "tables" / stem)
-        for stem, figure in section.figures.items():
-            stamp = f"{_mark(stem)} {figure.digest()}"
-            paths = [root / "figures" / f"{stem}{suffix}" for suffix in SUFFIXES["figures"]]
-            if not all(_holds(path, stamp) for path in paths):
-                drawn = figures.draw(figure, stamp)
-                for path in paths:
-                    _write(path, drawn[path.suffix])
+            notes = [f"{section.title}. {table.title}.", *table.notes, *section.notes]
+            files = {".tex": f"% {_mark(stem)}\n{exports.as_latex(table, notes)}"}
+            files[".csv"] = exports.as_csv(table)
+            _write({root / "tables" / (stem + suffix): text for suffix, text in files.items()})
+        for stem, chart in section.figures.items():
             wanted.add(root / "figures" / stem)
+            stamp = f"{_mark(stem)} {chart.digest()}"
+            paths = [root / "figures" / (stem + suffix) for suffix in SUFFIXES["figures"]]
+            if not all(_holds(path, stamp) for path in paths):
+                drawn = figures.draw(chart, stamp)
+                _write({path: drawn[path.suffix] for path in paths})
     for kind, suffixes in SUFFIXES.items():
-        for path in sorted(
-            (root / kind).glob("*")
-        ):  # a CSV goes before the file that vouches for it
+        # In this order, a CSV goes before the file that vouches for it.
+        for path in sorted((root / kind).glob("*")):
             if path.suffix in suffixes and path.with_suffix("") not in wanted and _is_ours(path):
                 path.unlink()
 
@@ -199,7 +143,7 @@ def _write_page(path: Path, context: dict[str, Any]) -> Path:
     if path.exists() and not _is_ours(path):
         yours, path = path, path.with_stem(f"{path.stem}-fclkit")
         note(f"Kept your {yours}. The generated one is {path.name}.")
-    _write(path, template.render(context, mark=_mark(path.stem)))
+    _write({path: template.render(context, mark=_mark(path.stem))})
     return path
 
 
@@ -217,12 +161,13 @@ def _is_ours(path: Path) -> bool:
     return path.stem.isascii() and _holds(bearer, _mark(path.stem))
 
 
-def _write(path: Path, content: str | bytes) -> None:
-    content = content.encode(errors="replace") if isinstance(content, str) else content
-    if path.is_file() and path.read_bytes() == content:
+def _write(files: Mapping[Path, str | bytes]) -> None:
+    """All or none, or our LaTeX file would vouch for the user's CSV of the same name."""
+    if yours := [path for path in files if path.exists() and not _is_ours(path)]:
+        note(f"Kept your {yours[0]}. Move it to get the generated one.")
         return
-    if path.exists() and not _is_ours(path):
-        note(f"Kept your {path}. Delete it to get the generated one.")
-        return
-    with atomic(path) as scratch:
-        scratch.write_bytes(content)
+    for path, text in files.items():
+        content = text.encode(errors="replace") if isinstance(text, str) else text
+        if not path.exists() or path.read_bytes() != content:
+            with atomic(path) as scratch:
+                scratch.write_bytes(content)

@@ -8,13 +8,13 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from fclkit import catalog
+from fclkit._utils.digests import digest
 from fclkit.data.backbones.checkpoints import check_backbone
 from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
 from fclkit.reporting import records
 from fclkit.reporting.notebooks import COMMITTED, PACKAGE
-from fclkit.reporting.sweep import Job
+from fclkit.reporting.sweep import NotebookJob
 
 LIBRARIES = ("torch", "timm", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib", "seaborn")
 
@@ -24,7 +24,7 @@ def method_file(spec: str) -> Path:
     return Path(spec.rpartition(":")[0]).expanduser()
 
 
-def method_files(job: Job) -> dict[str, Path]:
+def method_files(job: NotebookJob) -> dict[str, Path]:
     return {spec: method_file(spec) for spec in job.value("methods") or [] if ":" in spec}
 
 
@@ -35,12 +35,14 @@ def check_devices(names: Iterable[str | None]) -> None:
         resolve(str(name))
 
 
-def check(jobs: list[Job]) -> None:
+def check(jobs: list[NotebookJob]) -> None:
     """Backbones and users' methods. Torch is imported only if there is one to check."""
     for backbone in {job.value("backbone") for job in jobs} - {None}:
         check_backbone(backbone)
     for job in jobs:
         for spec in method_files(job):
+            from fclkit import catalog
+
             settings = dict((job.value("settings") or {}).get(catalog.settings_key(spec), {}))
             settings.pop(catalog.EPOCHS, None)
             try:
@@ -53,7 +55,7 @@ def check(jobs: list[Job]) -> None:
                 ) from error
 
 
-def stamp(job: Job) -> str | None:
+def stamp(job: NotebookJob) -> str | None:
     """A digest of all that the run depends on, or None if that includes a file of the user's."""
     if not job.notebook.ours or method_files(job) or records.user_files(job.parameters):
         return None
@@ -61,15 +63,15 @@ def stamp(job: Job) -> str | None:
     files = _dataset_digest(dataset) if dataset in NAMES and dataset != "digits" else None
     if "results" in job.parameters:  # it reads the committed ones
         paths = sorted(COMMITTED.rglob(records.RESULT))
-        files = records.digest([path.read_text(encoding="utf-8") for path in paths])
+        files = digest([path.read_text(encoding="utf-8") for path in paths])
     parts = [job.notebook.text, repr(job.parameters), files, code_digest(), _versions()]
-    return records.digest(parts)[:16]
+    return digest(parts)[:16]
 
 
 @cache
 def code_digest() -> str:
     paths = sorted(path for kind in ("py", "json", "html") for path in PACKAGE.rglob(f"*.{kind}"))
-    return records.digest(sorted(path.read_text(encoding="utf-8") for path in paths))
+    return digest(sorted(path.read_text(encoding="utf-8") for path in paths))
 
 
 @cache
@@ -91,4 +93,4 @@ def _dataset_digest(name: str) -> str:
             below = os.walk(top, followlinks=True)
             files += [top, *(Path(folder, file) for folder, _, names in below for file in names)]
     stats = ((str(file), file.stat()) for file in files if file.exists())
-    return records.digest(sorted((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats))
+    return digest(sorted((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats))

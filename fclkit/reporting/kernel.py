@@ -20,7 +20,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
-from fclkit.reporting.sweep import Job
+from fclkit.reporting.sweep import NotebookJob
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Outcome:
 
 
 def execute(
-    job: Job,
+    job: NotebookJob,
     environment: Mapping[str, str],
     stopped: Callable[[], bool],
     tell: Callable[[str], None],

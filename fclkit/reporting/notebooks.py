@@ -24,7 +24,8 @@ class Notebook:
     text: str  # the whole file
     defaults: dict[str, Any]  # `...` stands for a default that is not a literal
     ours: bool
-    follows_rules: bool  # whether it calls workbook.parameters, so that `alpha` means ours
+    follows_rules: bool = False  # it calls workbook.parameters, so that `alpha` means ours
+    loads: bool = False  # it calls workbook.load, so that it takes every reading option
 
 
 def workbook() -> dict[str, Path]:
@@ -69,7 +70,9 @@ def _read(path: Path, name: str, ours: bool) -> Notebook:
             f"Line {error.lineno} of the parameters cell in {path} is not plain Python. "
             "Keep only `name = value` lines there."
         ) from error
-    return Notebook(name, text, defaults, ours, "workbook" in source and "parameters(" in source)
+    follows_rules = "workbook" in source and "parameters(" in source
+    loads = follows_rules and "dataset" in defaults and "workbook.load(" in source
+    return Notebook(name, text, defaults, ours, follows_rules, loads)
 
 
 def assignments(source: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from fclkit import __version__
-from fclkit.reporting import records
+from fclkit.reporting import identity, records
 
 TEMPLATES = Environment(
     loader=PackageLoader("fclkit.reporting", "templates/report"),
@@ -58,7 +58,7 @@ def render(notebook: NotebookNode, record: records.Record, earlier: Mapping[str,
     return TEMPLATES.get_template("report.html").render(
         title=markdown(f"# {title}"),
         record=record,
-        parameters=records.flat(record["parameters"]),
+        parameters=identity.words(identity.other_than(identity.IMPLIED, record["parameters"])),
         findings=findings,
         headline=headline or figures[-1:],
         earlier=earlier,

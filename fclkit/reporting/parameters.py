@@ -1,108 +1,92 @@
-"""One table of what each parameter may be, for the command line and the notebooks alike.
-
-Free of torch, so that a wrong value is refused at once.
-"""
+"""One table of what each parameter may be, for the command line and the notebooks alike."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from fclkit._utils import rules
-from fclkit.catalog import (
-    MODEL,
-    check_methods,
-    check_model,
-    check_settings,
-    lacks_images,
-    on_images,
-)
+from pydantic import AfterValidator
+from pydantic_core import to_jsonable_python
+
+from fclkit._utils import checks
+from fclkit._utils.checks import Count, Share
 from fclkit.data.names import NAMES, check_dataset
+from fclkit.data.options import Name, Options
 from fclkit.errors import FclkitError
 
 
-@dataclass(frozen=True)
-class Text:
-    def check(self, name: str, value: Any) -> str:
-        # `papermill -p label 7` passes a number.
-        if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike) or value == "":
-            raise FclkitError(f"{name} must be one name or path, not {value!r}.")
-        return str(value)
+def _folder(name: str) -> str:
+    path = Path(name).expanduser()
+    for place in (path, *path.parents):
+        if os.path.isfile(place):  # noqa: PTH113 (Path.is_file raises on an overlong name)
+            raise FclkitError(f"{path} cannot be a folder, as {place} is a file. Name another.")
+    return str(path)
 
 
-@dataclass(frozen=True)
-class Folder:
-    def check(self, name: str, value: Any) -> str:
-        path = Path(Text().check(name, value)).expanduser()
-        for place in (path, *path.parents):
-            if os.path.isfile(place):  # noqa: PTH113 (Path.is_file raises on an overlong name)
-                raise FclkitError(f"{name} must be a folder, but {place} is a file.")
-        return str(path)
+Folder = Annotated[Name, AfterValidator(_folder)]
 
-
-RULES: dict[str, rules.Rule] = {
-    "ablations": rules.Flag(),
-    "alpha": rules.ALPHA,
-    "backbone": Text(),
-    "blurry": rules.SHARE,
-    "budget": rules.BUDGET,
-    "classes": rules.COUNT,
-    "clients": rules.CLIENTS,
-    "dataset": Text(),
-    "device": Text(),
-    "disjoint": rules.SHARE,
-    "epochs": rules.COUNT,
-    "evaluate": rules.Choice(("test", "validation")),
-    "floor": rules.SHARE,
-    "gamma": rules.GAMMA,
-    "label": Text(),
-    "model": MODEL,
-    "output_dir": Folder(),
-    "overlap": rules.Flag(),
-    "participation": rules.PARTICIPATION,
-    "partition": rules.PARTITION,
-    "per_class": rules.COUNT,
-    "per_task": rules.COUNT,
-    "public": rules.Number(0, whole=True),
-    "rounds": rules.COUNT,
-    "seed": rules.SEED,
-    "tasks": rules.TASKS,
+# None, where it is allowed, means "choose for me". The catalog checks `methods` and `settings`.
+TYPES: dict[str, Any] = {
+    "ablations": bool | None,
+    "alpha": checks.Positive,
+    "backbone": Name,
+    "blurry": Share,
+    "budget": Literal["auto", "quick", "full"],
+    "classes": Count | None,
+    "clients": checks.Clients,
+    "dataset": Annotated[Name, AfterValidator(check_dataset)],
+    "device": Name,
+    "disjoint": Share,
+    "epochs": Count | None,
+    "evaluate": Literal["test", "validation"],
+    "floor": Share,
+    "gamma": checks.Gamma,
+    "label": Name | None,
+    "model": Name | None,
+    "output_dir": Folder | None,
+    "overlap": bool,
+    "participation": checks.Participation,
+    "partition": Literal["dirichlet", "per-class", "iid"],
+    "per_class": Count | None,
+    "per_task": Count | None,
+    "public": checks.Whole | None,
+    "rounds": Count | None,
+    "seed": checks.Seed,
+    "tasks": checks.Tasks | None,
 }
-# Here None means "choose for me".
-OPTIONAL = {
-    "ablations",
-    "classes",
-    "epochs",
-    "label",
-    "model",
-    "output_dir",
-    "per_class",
-    "per_task",
-    "public",
-    "rounds",
-    "tasks",
-}
+# These hold only where a notebook is known to read its data by them, since a user's own
+# notebook may mean something else by `size` or `task`.
+READING = {name: field.rebuild_annotation() for name, field in Options.model_fields.items()}
+TEXTS = ("dataset", "backbone", "device", "encoding", "label", "client", "task", "group")
+COLUMN_LISTS = ("ignore", "keep", "categories")
 
 
-def check(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The values in their normal form. A name that has no rule passes through."""
+def check(given: Mapping[str, Any], types: Mapping[str, Any] = TYPES) -> dict[str, Any]:
+    """The values in their normal form. A name that has no type passes through."""
     values = dict(given)
-    for name, value in given.items():
-        if name in RULES and not (value is None and name in OPTIONAL):
-            values[name] = RULES[name].check(name, value)
+    for name in filter(types.__contains__, given):
+        value = to_jsonable_python(checks.check(name, given[name], types[name]))
+        values[name] = None if value == [] else value
     if {"floor", "clients"} <= values.keys():
-        rules.check_floor(values["floor"], values["clients"])
-    if "dataset" in values:
-        values["dataset"] = check_dataset(values["dataset"])
-    if values.get("methods") is not None:
-        values["methods"] = check_methods(values["methods"])
-    methods = values.get("methods")
-    model = check_model(values.get("model"), methods)
-    if values.get("settings") is not None:
-        values["settings"] = check_settings(values["settings"], methods, model)
-    dataset = values.get("dataset", NAMES[0])
-    needy = on_images(methods, model) if methods else [f"model={model}"] * bool(model)
-    if needy and dataset not in NAMES and Path(dataset).is_file():
-        raise lacks_images(needy[0], Path(dataset).name)
+        from fclkit.scenario.private import check_floor
+
+        check_floor(values["floor"], values["clients"])
+    if any(values.get(name) is not None for name in ("methods", "model", "settings")):
+        values |= _check_methods(values)
     return values
+
+
+def _check_methods(values: Mapping[str, Any]) -> dict[str, Any]:
+    from fclkit import catalog  # and so torch, which a notebook without methods need not wait for
+
+    checked = {}
+    if (methods := values.get("methods")) is not None:
+        methods = checked["methods"] = catalog.check_methods(methods)
+    model = catalog.check_model(values.get("model"), methods)
+    if values.get("settings") is not None:
+        checked["settings"] = catalog.check_settings(values["settings"], methods, model)
+    dataset = values.get("dataset", NAMES[0])
+    needy = catalog.on_images(methods, model) if methods else [f"model={model}"] * bool(model)
+    if needy and dataset not in NAMES and Path(dataset).is_file():
+        raise catalog.lacks_images(needy[0], Path(dataset).name)
+    return checked

@@ -19,16 +19,16 @@ from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
 from fclkit.reporting import inputs, records
 from fclkit.reporting.kernel import Outcome, execute
-from fclkit.reporting.sweep import Job
+from fclkit.reporting.sweep import NotebookJob
 
 # Starts a job, given a tag for its lines of progress.
-Start = Callable[[Job, str], Future[Outcome]]
+Start = Callable[[NotebookJob, str], Future[Outcome]]
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @contextmanager
-def local(jobs: list[Job], size: int) -> Iterator[Start]:
+def local(jobs: list[NotebookJob], size: int) -> Iterator[Start]:
     """Up to `size` kernels at a time. Leaving the block ends those that still run."""
     inputs.check_devices({job.value("device") for job in jobs})
     size = min(size, len(jobs))
@@ -37,7 +37,7 @@ def local(jobs: list[Job], size: int) -> Iterator[Start]:
     for environment in shares(size, _cards() if size > 1 else []):
         slots.put(environment)
 
-    def run(job: Job, tag: str) -> Outcome:
+    def run(job: NotebookJob, tag: str) -> Outcome:
         slot = slots.get()
         environment = dict(slot)
         if str(job.value("device")).startswith("cuda:"):  # the user chose the card
@@ -88,7 +88,7 @@ def _tagged(write: Callable[[str], None], tag: str, text: str) -> None:
 
 
 @contextmanager
-def cluster(jobs: list[Job], address: str) -> Iterator[Start]:
+def cluster(jobs: list[NotebookJob], address: str) -> Iterator[Start]:
     """The workers of the Dask scheduler at `address`. Leaving the block ends their kernels."""
     try:
         import distributed
@@ -118,7 +118,7 @@ def cluster(jobs: list[Job], address: str) -> Iterator[Start]:
             ) from error
         stop = distributed.Event(f"fclkit-stop-{uuid.uuid4()}")
 
-        def start(job: Job, tag: str) -> Future[Outcome]:
+        def start(job: NotebookJob, tag: str) -> Future[Outcome]:
             sources = {spec: path.read_bytes() for spec, path in inputs.method_files(job).items()}
             # A partial, as Dask would otherwise look through the arguments for tasks of its own.
             return executor.submit(partial(_on_worker, _anchored(job), sources, stop.name, tag))
@@ -135,14 +135,14 @@ def cluster(jobs: list[Job], address: str) -> Iterator[Start]:
                 )
 
 
-def _anchored(job: Job) -> Job:
+def _anchored(job: NotebookJob) -> NotebookJob:
     """A worker's working directory is not the caller's."""
     files = records.user_files(job.parameters)
     paths = {name: f"{prefix}{path}" for name, (prefix, path) in files.items()}
     return replace(job, given=job.given | paths)
 
 
-def _on_worker(job: Job, sources: dict[str, bytes], stop: str, tag: str) -> Outcome:
+def _on_worker(job: NotebookJob, sources: dict[str, bytes], stop: str, tag: str) -> Outcome:
     import distributed
 
     with tempfile.TemporaryDirectory(prefix="fclkit-") as folder:

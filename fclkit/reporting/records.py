@@ -1,4 +1,4 @@
-"""Where a run lives and what its result.json holds."""
+"""What result.json holds, and how it is read and written."""
 
 import json
 import os
@@ -6,35 +6,84 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from fclkit._utils.digests import digest
 from fclkit._utils.files import atomic, locked
 from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
+from fclkit.reporting import identity
 
 FORMAT = 1
 RESULT = "result.json"
 FAILURE = "failure.json"
-LONGEST_NAME = 80
+DAMAGED = "is damaged, or is not fclkit's. Move or delete it, then run again."
 
-Record = dict[str, Any]
+Record = dict[str, Any]  # a whole file, as JSON has it
+Text = Annotated[str, BeforeValidator(lambda value: str(value or ""))]  # None is none
 
-# A folder's name starts with these, and leaves out a parameter that has its usual value.
-LEADING = ("dataset", "alpha", "tasks", "clients", "seed")
-USUAL = {
-    "backbone": "auto",
-    "blurry": 0.1,
-    "budget": "auto",
-    "device": "auto",
-    "disjoint": 0.5,
-    "evaluate": "test",
-    "floor": 0.2,
-    "gamma": 1.0,
-    "overlap": True,
-    "participation": 1.0,
-    "partition": "dirichlet",
-}
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class FailureFile(_Strict):
+    notebook: str
+    error: str
+
+
+class ResultFile(_Strict):
+    format: int
+    notebook: str
+    parameters: dict[str, Any]
+    data: dict[str, Any] | None = None
+    results: dict[str, dict[str, Any]]
+
+
+class Data(_Strict):
+    """The `data` of a run that has results."""
+
+    name: str = ""
+    backbone: str
+    fingerprint: str
+    split: str
+    notes: list[str]
+    slice: str = ""
+    from_file: bool = False
+    table: bool = False
+
+
+class Budget(_Strict):
+    name: str
+    rounds: int
+    epochs: int | None
+
+
+class Environment(_Strict):
+    device: str
+    hardware: str
+    threads: int
+    version: Text = "1"  # of the method. The first results were stored without one.
+    code: Text = ""  # the hash of a user's method
+    file: Text = ""
+
+
+class Result(_Strict):
+    """One method's entry in `results`, apart from the metrics of its evaluation."""
+
+    label: str
+    sends: Text
+    keeps: Text
+    runtime_s: float
+    cumulative_runtime_s: list[float]
+    bytes_sent: float
+    bytes_stored: float | None
+    budget: Budget
+    settings: dict[str, Any]
+    setting_sources: dict[str, Literal["paper", "tuned", "ours", "yours"]]
+    environment: Environment
 
 
 def new(notebook: str, parameters: Mapping[str, Any]) -> Record:
@@ -43,13 +92,9 @@ def new(notebook: str, parameters: Mapping[str, Any]) -> Record:
     if found := user_files(parameters).get("dataset"):  # two files may have one name
         data = {"fingerprint": digest(os.path.realpath(found[1]))}
     stored = without_paths(parameters)
-    return {
-        "format": FORMAT,
-        "notebook": notebook,
-        "parameters": stored,
-        "data": data,
-        "results": {},
-    }
+    return dict(
+        ResultFile(format=FORMAT, notebook=notebook, parameters=stored, data=data, results={})
+    )
 
 
 def user_files(parameters: Mapping[str, Any]) -> dict[str, tuple[str, Path]]:
@@ -85,56 +130,14 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def flat(parameters: Mapping[str, Any]) -> dict[str, str]:
-    """Each value that is set, as the command line writes it: `settings` becomes `fedprox.mu`."""
-    words: dict[str, str] = {}
-    for name, value in parameters.items():
-        if isinstance(value, dict):
-            inner = flat(dict(sorted(value.items())))
-            words |= {k if name == "settings" else f"{name}.{k}": v for k, v in inner.items()}
-        elif value is not None:
-            words[name] = _word(value)
-    return words
-
-
-def folder_name(parameters: Mapping[str, Any], joinable: bool = True) -> str:
-    """Short, readable and valid on Windows. If `joinable`, it leaves out the methods."""
-    shown = {
-        name: parameters.get(name)
-        for name in (*LEADING, *sorted(parameters))
-        if not (joinable and name == "methods") and parameters.get(name) != USUAL.get(name)
-    }
-    words = [word if name == "dataset" else f"{name}={word}" for name, word in flat(shown).items()]
-    return safe_name("_".join(words) or "default")
-
-
-def _word(value: Any) -> str:
-    if isinstance(value, list):
-        return "[" + ",".join(map(_word, value)) + "]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-def safe_name(text: str) -> str:
-    """`text` if any file system keeps it apart from other names, else a likeness and a hash."""
-    name = re.sub(r"[^a-z0-9_=.,+-]+", "-", text.lower())[:LONGEST_NAME].strip(".-")
-    name = re.sub(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"_\1", name)
-    return name if name and name == text else f"{name}_{digest(text)[:6]}"
-
-
 def read(path: Path) -> Record:
     try:
-        record = json.loads(path.read_text(encoding="utf-8"))
-        if record["format"] > FORMAT:
-            raise FclkitError(f"{path} was written by a newer fclkit. Upgrade fclkit to use it.")
-        return {**record, "parameters": {**record["parameters"]}, "results": {**record["results"]}}
-    except FclkitError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise FclkitError(
-            f"{path} cannot be read as a result ({error!r}). Move or delete it, then run again."
-        ) from error
+        record = json.loads(path.read_bytes())
+        if record["format"] <= FORMAT:
+            return record | dict(ResultFile.model_validate(record))
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise FclkitError(f"{path} {DAMAGED}") from error
+    raise FclkitError(f"{path} was written by a newer fclkit. Upgrade fclkit to use it.")
 
 
 def write(path: Path, record: Record) -> None:
@@ -145,46 +148,21 @@ def write(path: Path, record: Record) -> None:
 
 @contextmanager
 def joining(root: Path, record: Record) -> Iterator[tuple[Path, Record]]:
-    """Yield the run's folder and `record` with the methods already there; then store that.
-
-    Other data under the same name gets a folder of its own.
-    """
-    home = root / safe_name(record["notebook"])
-    name = folder_name(record["parameters"], joinable=bool(record["results"]))
+    """Yield the run's folder and `record` with the methods already there; then store that."""
+    home = root / identity.safe_name(record["notebook"])
+    name = identity.folder_name(record["parameters"], joinable=bool(record["results"]))
     with locked(home / "runs"):
-        folder = home / name
-        if _holds_other_data(folder, record):
-            folder = home / f"{name}_{digest(_data_identity(record))[:8]}"
-        if (folder / RESULT).exists():
-            record = _merged(read(folder / RESULT), record)
-        yield folder, record
-        write(folder / RESULT, record)
+        if (home / name / RESULT).exists():
+            name += identity.suffix(read(home / name / RESULT), record)
+        if (home / name / RESULT).exists():
+            record = _merged(read(home / name / RESULT), record)
+        yield home / name, record
+        write(home / name / RESULT, record)
 
 
 def store(root: Path, record: Record) -> Path:
     with joining(root, record) as (folder, _):
         return folder
-
-
-def data_key(record: Record) -> str | None:
-    """What tells one run's data from another's.
-
-    Features differ in their last bits from one processor to the next, and so do their fingerprints.
-    A built-in dataset is therefore known by its name and backbone, unless a user's file took part.
-    """
-    data, name = record.get("data") or {}, record["parameters"].get("dataset")
-    if name in NAMES and "backbone" in data and not data.get("from_file"):
-        return digest([name, data["backbone"]])
-    return data.get("fingerprint")
-
-
-def _data_identity(record: Record) -> list[str | None]:
-    return [data_key(record), (record.get("data") or {}).get("split")]
-
-
-def _holds_other_data(folder: Path, record: Record) -> bool:
-    path = folder / RESULT
-    return path.exists() and _data_identity(read(path)) != _data_identity(record)
 
 
 def _merged(old: Record, new: Record) -> Record:

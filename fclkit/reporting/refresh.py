@@ -10,14 +10,16 @@ from fclkit._utils.files import atomic
 from fclkit._utils.progress import note
 from fclkit.reporting import notebooks
 from fclkit.reporting.kernel import execute, tidy
-from fclkit.reporting.sweep import Job
+from fclkit.reporting.sweep import NotebookJob
 
 
 def refresh(path: Path) -> bool:
     """Run the notebook as nbval will: nothing injected, and an empty cache."""
-    notebook = notebooks.Notebook(path.stem, path.read_text(encoding="utf-8"), {}, False, False)
+    notebook = notebooks.Notebook(path.stem, path.read_text(encoding="utf-8"), {}, ours=False)
     with tempfile.TemporaryDirectory() as cache:
-        outcome = execute(Job(notebook, {}, {}), {"FCLKIT_CACHE": cache}, lambda: False, note)
+        outcome = execute(
+            NotebookJob(notebook, {}, {}), {"FCLKIT_CACHE": cache}, lambda: False, note
+        )
     if outcome.error or outcome.notebook is None:
         note(f"{path} failed, and is unchanged. {outcome.error}")
         return False

@@ -1,7 +1,6 @@
 """Running a sweep: skip what is finished, start the rest, and store each outcome."""
 
 import json
-import shutil
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, as_completed
 from contextlib import suppress
@@ -14,13 +13,13 @@ from papermill.translators import translate_parameters
 from fclkit._utils.files import atomic
 from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
-from fclkit.reporting import inputs, page, pools, records
+from fclkit.reporting import identity, inputs, page, pools, records
 from fclkit.reporting.kernel import Outcome, tidy
-from fclkit.reporting.sweep import Job
+from fclkit.reporting.sweep import NotebookJob
 
 
 def run_all(
-    jobs: list[Job],
+    jobs: list[NotebookJob],
     root: Path,
     size: int = 1,
     scheduler: str | None = None,
@@ -67,7 +66,7 @@ def run_all(
                     _store_failure(job, outcome, failure)
                 note(f"{tag} FAILED: {job} (see {failure})\n{outcome.error}")
             elif failure not in failures:  # else other methods of this run have just failed
-                shutil.rmtree(failure, ignore_errors=True)
+                _clear_failure(failure)
     return len(failures)
 
 
@@ -87,7 +86,7 @@ def _outcome(future: Future[Outcome]) -> Outcome:
         return Outcome(f"The run was lost: {type(error).__name__}: {error}")
 
 
-def _store(job: Job, outcome: Outcome, stamp: str | None, root: Path) -> Path:
+def _store(job: NotebookJob, outcome: Outcome, stamp: str | None, root: Path) -> Path:
     """Write the report, and last of all result.json, which marks the run as finished."""
     blank = records.new(job.notebook.name, job.parameters)
     saved, others = [], {}
@@ -114,7 +113,7 @@ def _store(job: Job, outcome: Outcome, stamp: str | None, root: Path) -> Path:
     return folder / "report.html"
 
 
-def _presentable(notebook: NotebookNode, job: Job) -> NotebookNode:
+def _presentable(notebook: NotebookNode, job: NotebookJob) -> NotebookNode:
     """A report gets passed around, so its injected cell knows files by their names alone."""
     tidy(notebook)
     for cell in notebook.cells:
@@ -124,13 +123,20 @@ def _presentable(notebook: NotebookNode, job: Job) -> NotebookNode:
     return notebook
 
 
-def _failure_folder(job: Job, root: Path) -> Path:
-    name = records.folder_name(records.without_paths(job.parameters))
-    return root / records.safe_name(job.notebook.name) / f"{name}.failed"
+def _failure_folder(job: NotebookJob, root: Path) -> Path:
+    name = identity.folder_name(records.without_paths(job.parameters))
+    return root / identity.safe_name(job.notebook.name) / f"{name}.failed"
 
 
-def _store_failure(job: Job, outcome: Outcome, folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+def _clear_failure(folder: Path) -> None:
+    with suppress(OSError):  # the folder stays if the user has put a file there
+        for name in (records.FAILURE, "failed.ipynb"):
+            (folder / name).unlink(missing_ok=True)
+        folder.rmdir()
+
+
+def _store_failure(job: NotebookJob, outcome: Outcome, folder: Path) -> None:
+    _clear_failure(folder)
     failure = {
         "format": records.FORMAT,
         "notebook": job.notebook.name,

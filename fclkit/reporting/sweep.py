@@ -1,4 +1,4 @@
-"""From the words of a command line to a list of checked runs. Imports nothing heavy."""
+"""From the words of a command line to a list of checked runs."""
 
 import ast
 import itertools
@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fclkit._utils import rules
+from fclkit._utils import checks
 from fclkit.errors import FclkitError, unknown
-from fclkit.reporting import notebooks, parameters, records
+from fclkit.reporting import identity, notebooks, parameters, records
 from fclkit.reporting.notebooks import Notebook
 
 MAX_RUNS = 10_000
@@ -19,7 +19,7 @@ WORDS = {"none": None, "null": None, "true": True, "false": False}
 
 
 @dataclass(frozen=True)
-class Job:
+class NotebookJob:
     """One run of one notebook."""
 
     notebook: Notebook
@@ -27,7 +27,7 @@ class Job:
     parameters: dict[str, Any]  # the same, with the notebook's defaults
 
     def __str__(self) -> str:
-        given = records.flat(records.without_paths(self.given))
+        given = identity.words(records.without_paths(self.given))
         return " ".join([self.notebook.name, *(f"{name}={word}" for name, word in given.items())])
 
     def value(self, name: str) -> Any:
@@ -35,14 +35,18 @@ class Job:
         return self.parameters.get(name) if self.notebook.follows_rules else None
 
 
-def plan(arguments: Sequence[str]) -> list[Job]:
+def plan(arguments: Sequence[str]) -> list[NotebookJob]:
     """Every run that `fclkit run ARGUMENTS` asks for. A name goes to each notebook that has it."""
     names, axes = _sort(arguments)
     chosen = [notebooks.find(name) for name in names or notebooks.workbook()]
     _refuse_namesakes(chosen)
     _refuse_unknown(axes, chosen)
     grids = [
-        {name: words for name, words in axes.items() if _target(name) in notebook.defaults}
+        {
+            name: _sweep(notebook, name, text)
+            for name, text in axes.items()
+            if _target(name) in _takes(notebook)
+        }
         for notebook in chosen
     ]
     count = sum(math.prod(map(len, grid.values())) for grid in grids)
@@ -59,7 +63,7 @@ def plan(arguments: Sequence[str]) -> list[Job]:
     return list({(job.notebook.name, repr(job.given)): job for job in jobs}.values())
 
 
-def _sort(arguments: Sequence[str]) -> tuple[list[str], dict[str, list[str]]]:
+def _sort(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     names, axes = [], {}
     for argument in arguments:
         name, equals, text = argument.partition("=")
@@ -70,8 +74,29 @@ def _sort(arguments: Sequence[str]) -> tuple[list[str], dict[str, list[str]]]:
         elif name == "output_dir":
             raise FclkitError(f"With `fclkit run`, write --out {text} in place of {argument}.")
         else:
-            axes[name] = [text] if os.path.exists(text) else _split(name, text)  # noqa: PTH110
+            axes[name] = text
     return names, axes
+
+
+def _takes(notebook: Notebook) -> list[str]:
+    return [*notebook.defaults, *(parameters.READING if notebook.loads else ())]
+
+
+def _types(notebook: Notebook) -> dict[str, Any]:
+    if not notebook.follows_rules:
+        return {}
+    return (parameters.READING if notebook.loads else {}) | parameters.TYPES
+
+
+def _sweep(notebook: Notebook, name: str, text: str) -> list[str]:
+    """A word for each run."""
+    if os.path.exists(text):  # noqa: PTH110
+        return [text]
+    words = _split(name, text)
+    lists = any(word.startswith("[") for word in words)
+    if notebook.loads and name in parameters.COLUMN_LISTS and len(words) > 1 and not lists:
+        return [f"[{text}]"]
+    return words
 
 
 def _split(name: str, text: str) -> list[str]:
@@ -111,8 +136,8 @@ def _refuse_namesakes(chosen: list[Notebook]) -> None:
             )
 
 
-def _refuse_unknown(axes: dict[str, list[str]], chosen: list[Notebook]) -> None:
-    known = {name: None for notebook in chosen for name in notebook.defaults}
+def _refuse_unknown(axes: dict[str, str], chosen: list[Notebook]) -> None:
+    known = {name: None for notebook in chosen for name in _takes(notebook)}
     known.pop("output_dir", None)
     for name in axes:
         if not known:
@@ -123,7 +148,7 @@ def _refuse_unknown(axes: dict[str, list[str]], chosen: list[Notebook]) -> None:
             raise unknown("parameter", name, known)
 
 
-def _job(notebook: Notebook, words: dict[str, str]) -> Job:
+def _job(notebook: Notebook, words: dict[str, str]) -> NotebookJob:
     given = {name: _value(notebook, name, word) for name, word in words.items() if "." not in name}
     for name, word in words.items():
         if "." in name:
@@ -136,26 +161,32 @@ def _job(notebook: Notebook, words: dict[str, str]) -> Job:
     values = {name: value for name, value in notebook.defaults.items() if value is not ...} | given
     values.pop("output_dir", None)
     if notebook.follows_rules:
-        values = parameters.check(values)
-    return Job(notebook, {name: values[name] for name in given}, values)
+        values = parameters.check(values, _types(notebook))
+    return NotebookJob(notebook, {name: values[name] for name in given}, values)
 
 
 def _value(notebook: Notebook, name: str, word: str) -> Any:
-    """`word` as the kind of value that the parameter's rule, or else its default, calls for."""
-    default, value = notebook.defaults[name], _literal(name, word)
-    rule = parameters.RULES.get(name) if notebook.follows_rules else None
-    if isinstance(rule, parameters.Text) or (rule is None and isinstance(default, str)):
-        # `007` stays as it was typed.
-        keep = isinstance(value, str) or (value is None and default is None)
-        return value if keep or (rule and word[0] == "[") else word
-    if rule is None and isinstance(default, bool):
-        return rules.Flag().check(name, word)
-    if rule is None and isinstance(default, int | float):
-        if type(value) not in (int, float):
-            raise FclkitError(f"{name} must be a number, like its default {default}, not {word!r}.")
-    elif isinstance(default, list | tuple) and not isinstance(value, list | None):
+    """`word` as the kind of value that the parameter's type, or else its default, calls for."""
+    default, value = notebook.defaults.get(name), _literal(name, word)
+    if name in _types(notebook):
+        if name in parameters.COLUMN_LISTS and value not in (None, []):
+            items = _split(name, word[1:-1]) if isinstance(value, list) else [word]
+            return [_text(name, item) for item in items]
+        as_typed = name in parameters.TEXTS and isinstance(value, int | float)  # such as 007
+        return word if as_typed else value
+    if isinstance(default, str):
+        return _text(name, word)
+    if isinstance(default, bool):
+        return checks.check(name, word, bool)
+    if isinstance(default, int | float) and type(value) not in (int, float):
+        raise FclkitError(f"{name} must be a number, like its default {default}, not {word!r}.")
+    if isinstance(default, list | tuple) and not isinstance(value, list | None):
         return [value]
     return value
+
+
+def _text(name: str, word: str) -> str:
+    return value if isinstance(value := _literal(name, word), str) else word
 
 
 def _literal(name: str, word: str) -> Any:
