@@ -1,16 +1,8 @@
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import StandardScaler
 
-from fclkit.data.dataset import Dataset, held_out
-
-
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=80), st.integers(0, 9))
-def test_every_class_keeps_a_training_row_and_gives_a_test_row_if_it_can(labels, seed):
-    labels = np.array(labels)
-    held = held_out(labels, 0.2, seed)
-    for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
-        assert held[labels == label].sum() == (0 if count == 1 else max(round(count / 5), 1))
+from fclkit import Dataset
 
 
 def test_validation_keeps_the_rows_of_every_array_together():
@@ -31,3 +23,15 @@ def test_validation_keeps_the_rows_of_every_array_together():
         assert np.array_equal(array, data.train_x[:, 0])
     for array in (data.test_task, data.test_blocks[:, 0]):
         assert np.array_equal(array, data.test_x[:, 0])
+
+
+def test_standardising_fills_missing_cells_with_the_training_mean():
+    x = np.random.default_rng(0).normal(50, 3, (30, 2))
+    x[:, 1] = 0.1
+    x[::4] = np.nan
+    marked, y = np.hstack([np.nan_to_num(x), np.isnan(x)]), np.zeros(30)
+    columns = ("a", "b", "a=(missing)", "b=(missing)")
+    data = Dataset(marked[:20], y[:20], marked[20:], y[20:], columns=columns).standardised()
+    filled = SimpleImputer(add_indicator=True).fit(x[:20]).transform(x)
+    expected = StandardScaler().fit(filled[:20]).transform(filled)
+    assert np.allclose(np.vstack([data.train_x, data.test_x]), expected)

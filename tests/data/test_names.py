@@ -2,7 +2,7 @@ import pytest
 
 from fclkit import FclkitError
 from fclkit.data.named import OFFICIAL
-from fclkit.data.names import NAMES, check_dataset
+from fclkit.data.names import NAMES, canonical, check_dataset, look_alikes
 
 
 def test_every_name_can_be_read():
@@ -32,3 +32,12 @@ def test_a_name_wins_over_a_folder_unless_it_is_given_as_a_path(tmp_path, monkey
 def test_anything_else_is_refused(value, message):
     with pytest.raises(FclkitError, match=message):
         check_dataset(value)
+
+
+def test_only_the_zero_that_pandas_adds_is_dropped():
+    kept = ["1.00", "01.0", "007", "1.05", "v1.0", "NA", "10"]
+    assert [canonical(text) for text in ["1.0", " -20,0", *kept]] == ["1", "-20", *kept]
+
+
+def test_different_numbers_do_not_look_alike():
+    assert not look_alikes(["1", "10", "100", "-1", "0.1", "0.01", "1.1", "11", "0", "+", "-", "."])

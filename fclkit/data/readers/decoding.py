@@ -10,7 +10,10 @@ from fclkit.errors import FclkitError
 
 WESTERN = "cp1252"  # what Excel saves in western Europe and the Americas
 OTHERS = ("cp1250", "cp1251", "mac-roman", "shift-jis")
-MEND = "Name its encoding, as in --encoding cp1252, or encoding='cp1252' in Python."
+MEND = (
+    "Name its encoding, as in --encoding cp1252 (in Python: encoding='cp1252'). "
+    f"Others are {', '.join(OTHERS)}."
+)
 
 # Where a byte is a Western character. Elsewhere it reads as well in another code page.
 _CONSONANT = "[b-df-hj-np-tv-xz]"
@@ -56,7 +59,7 @@ def is_western(text: str) -> bool:
     """Whether text that was read as Windows-1252 makes sense in that code page alone."""
     if text.isascii():
         return True
-    if re.fullmatch(r"([^\0-\x7f].?)+", text) and len(text) % 2 == 0:  # two bytes a character
+    if re.fullmatch(r"([^\0-\x7f°µ].)+|[^\0-\x7f]+", text):  # could be wholly of another script
         return False
     words = [word for word in re.findall(r"[^\W\d_]+", text.replace("µ", "")) if not word.isascii()]
     return _FITS.sub("", text.lower()).isascii() and all(

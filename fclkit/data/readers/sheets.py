@@ -69,8 +69,8 @@ def open_sheet(path: Path, landmark: str, encoding: str | None) -> Sheet:
 
 def as_text(cell: Any) -> str:
     """A typed cell as a spreadsheet shows it, with every digit."""
-    if isinstance(cell, float):
-        return "" if cell != cell else repr(cell).removesuffix(".0")
+    if isinstance(cell, float):  # adding 0 turns -0.0 into 0.0
+        return "" if cell != cell else repr(cell + 0).removesuffix(".0")
     if isinstance(cell, bytes):
         return cell.decode("utf-8", errors="backslashreplace")
     return "" if cell is None else str(cell)
@@ -269,8 +269,9 @@ def _below_header(path: Path, head: list[Row], landmark: str) -> tuple[int, Shee
     top = [cells for number, cells in padded.items() if number > start]
     above = [number for number in padded if number < start]
     needed = [at for at, name in enumerate(header) if name.casefold() == landmark.casefold()]
+    sample = top[:10] or [padded[number] for number in above]
     for number in above:
-        if all(padded[number][at] for at in needed) and _is_like(padded[number], top[:10]):
+        if all(padded[number][at] for at in needed) and _is_like(padded[number], sample):
             raise FclkitError(
                 f"{path}: the header is row {start}, but row {number} above it could be data. "
                 "Move the header to the top, or remove what is above it."

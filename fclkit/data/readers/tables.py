@@ -143,18 +143,19 @@ class _Table:
             if columns:
                 names = listing([header[at] for at in sorted(columns)], most=200)
                 parts.append(f"{what}: {names} ({first[min(columns), is_text]}).")
-        if stray:
-            ignore = words(ignore=[*options.ignore, *(header[at] for at in sorted(stray | many))])
-            parts.append(MEND if self.is_fixed else f"{MEND} Or leave those out, with {ignore}.")
-        if few or many or gaps:
-            add = words(  # a flag that is given twice would lose its first value
-                categories=[*options.categories, *(header[at] for at in sorted(few))]
-                if few
-                else [],
-                missing="indicate" if gaps - many else "",
-                ignore=[*options.ignore, *(header[at] for at in sorted(many))] if many else [],
+        if stray or many:
+            parts.append(f"Text that stands for a number is not read. {MEND}")
+        left_out = set() if self.is_fixed else stray | many
+        # With the names that were given already, as a second flag would replace the first.
+        categories = [*options.categories, *(header[at] for at in sorted(few))]
+        ignore = [*options.ignore, *(header[at] for at in sorted(left_out))]
+        if few or left_out or gaps:
+            add = words(
+                categories=categories if few else [],
+                missing="indicate" if gaps - left_out else "",
+                ignore=ignore if left_out else [],
             )
-            parts.append(f"To read the table, add {add}.")
+            parts.append(f"To read the table as it is, add {add}.")
         return FclkitError(" ".join(parts))
 
     def _fault(self, chunk: Chunk, row: int, at: int) -> str:
@@ -165,7 +166,7 @@ class _Table:
     def batches(self, columns: tuple[str, ...]) -> Iterator[Batch]:
         sheet, numbers = self.sheet, Numbers(self.sheet.delimiter)
         places = {name: place for place, name in enumerate(columns)}
-        last_row, last_is_total, totals = 0, False, 0
+        last_row, suspect, counts = 0, None, Counter[str]()
         for chunk in sheet.chunks():
             found = self._labels(chunk)
             x, is_text = self._numbers(chunk, numbers)
@@ -185,16 +186,17 @@ class _Table:
                 )
             last_row = chunk.rows[-1]
             if found:
-                labels = found["label"].tolist()
-                sums = [name for name in set(labels) if name.casefold().rstrip(":") in TOTALS]
-                last_is_total, totals = labels[-1] in sums, totals + sum(map(labels.count, sums))
+                counts.update(labels := found["label"].tolist())
+                is_bare = self.numeric and not np.isfinite(x[-1]).any()
+                is_total = labels[-1].casefold().rstrip(":") in TOTALS
+                suspect = labels[-1] if is_bare or is_total else None
         if not last_row:
             raise FclkitError(f"{sheet.path} has a header but no rows. Check what was saved.")
         numbers.finish()
-        if last_is_total and totals == 1:
+        if suspect and counts[suspect] == 1:
             raise FclkitError(
-                f"{sheet.path}, row {last_row} looks like a total, not a sample. Remove it, or if "
-                "that is a class, move the row up."
+                f"{sheet.path}, row {last_row} looks like a total or a remark, not a sample. "
+                f"Remove it, or if {suspect!r} is a class, move the row up."
             )
 
     def _features(

@@ -1,4 +1,5 @@
 import csv
+import gzip
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,9 @@ TEXTS = {
     "zero-width space": "\u200b\n"
     + CLEAN.replace("label", "label\u200b").replace("NA", "\ufeffNA"),
     "long preamble": "A remark, one of many\n" * 9 + FRAME.to_csv(index=False, sep=";"),
+    "spaces after separators": CLEAN.replace(",", ", ").replace("a,  b", "a, b"),
+    "some trailing separators": CLEAN.replace("NA\n", "NA,,\n"),
+    "title with a number": f"Year,2024\n2024\n{CLEAN}",
     "split accent": CLEAN.replace("é", "e\u0301"),
 }
 
@@ -158,9 +162,9 @@ def test_two_sheets_of_data_are_refused(tmp_path):
     [
         ("a,b,label\n1,2,x\n\n3,,y\n", r"t\.csv, row 4, column 'b' is empty"),
         ("a,b,label\n1,2,x\n3,4\n", "row 3, column 'label' is empty"),
-        ("a,b,label\n1,2,x\n3,n/a,y\n", "row 3, column 'b': 'n/a' is not a finite number"),
-        ("a,label\n1e999,x\n", "'1e999' is not a finite number"),
-        ("a,label\n1_2,x\n", "'1_2' is not a finite number"),
+        ("a,b,label\n1,2,x\n3,n/a,y\n", "row 3, column 'b' is 'n/a'"),
+        ("a,label\n1e999,x\n", "row 2, column 'a' is '1e999'"),
+        ("a,label\n1_2,x\n", "row 2, column 'a' is '1_2'"),
         ("a,label\n1,x\n2,5,y\n3,z\n", "row 3 has more cells"),
         ('a,label\n1,x\n2,"y\n3,z\n', "row 3: .* stray quotation mark"),
         ("a,,label\n1,2,x\n", "column 2 has a value, but the column has no name"),
@@ -174,13 +178,16 @@ def test_two_sheets_of_data_are_refused(tmp_path):
         ("a;label\n1.234;x\n56;y\n", "'1.234', in which '.' may mark decimals or thousands"),
         ("a,label\n1," + "x" * 1001, "longer than 1,000"),
         ("a;b;label\n" + "1;2;x\n" * 4 + "3;4\n" + "1;2;x\n" * 3, "row 6, column 'label' is empty"),
-        ('a,label\n1,x\n2,"\n3,"\n4,y\n', "row 3, column 'label' runs on into the rows below"),
+        ('a,label\n1,x\n2,"\n3,"\n4,y\n', "row 3 runs on into the rows below"),
         ("0,1,label\n5,6,x\n" * 2, "row 3, column 'label' is part of a second header"),
         ("a\tlabel\n1\t5\tx\n2\t6\ty\n", "row 2 has more cells.*saved index"),
+        ('a,id,label\n1,",x\n2,",y\n3,,z\n', "row 2 runs on"),
+        ('a,label\n1,"x\ny"\n?!,z\n', "row 4, column 'a'"),
+        ("a,b,label\n1,2,x\na,b,label\n3,4,y\n", "row 3, column 'label' is part of a second"),
         ("a,label\n", "no rows"),
         ("\n\n", "is empty"),
     ],
-    ids=range(23),
+    ids=range(26),
 )
 def test_faults_are_named(written, text, message):
     with pytest.raises(FclkitError, match=message):
@@ -197,7 +204,7 @@ def test_a_file_of_another_kind_is_refused(tmp_path, name):
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_long_tables_stream_and_count_their_rows(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(batches, "CELLS", 1)
-    frame = pd.DataFrame({"x": np.arange(150.0), "flag": True, "label": 1})
+    frame = pd.DataFrame({"x": np.arange(150) + 0.5, "flag": True, "label": 1})
     path = tmp_path / f"t.{kind}"
     getattr(frame, f"to_{kind}")(path)
     assert [len(batch.x) for batch in open_source(path).batches()] == [64, 64, 22]
@@ -223,17 +230,32 @@ def test_columns_are_picked_by_name_and_labels_may_be_absent(written):
         read(written("1.5,2\n3,4\n"), labelled=False)
 
 
-def test_what_is_passed_over_is_declared(written):
-    notes = open_source(written("Survey\nid,a,label\n1,2,x\n")).notes
-    assert "header is row 2" in notes[0]
-    assert notes[1].endswith(": id.")
+def test_a_title_is_declared(written):
+    assert "header is row 2" in open_source(written("Survey\na,label\n2,x\n")).notes[0]
 
 
-@pytest.mark.parametrize("start", [0, 1, 2])
-def test_an_index_under_another_name_gets_a_note(written, start):
-    rows = "".join(f"{start + i},0.5,x\n" for i in range(5))
-    notes = " ".join(open_source(written(f"Nr,a,label\n{rows}")).notes)
-    assert ("'Nr' counts the rows" in notes) == (start < 2)
+@pytest.mark.parametrize("row", [2, 30, 61])
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+def test_rows_above_a_shuffled_header_are_no_title(tmp_path, kind, row):
+    rows = [[i / 7, -i / 3, "ab"[i % 2]] for i in range(60)]
+    rows.insert(row - 1, ["x", "y", "label"])
+    write = getattr(pd.DataFrame(rows), "to_csv" if kind == "csv" else "to_excel")
+    write(tmp_path / f"t.{kind}", header=False, index=False)
+    with pytest.raises(FclkitError, match=f"header is row {row},"):
+        read(tmp_path / f"t.{kind}")
+
+
+def test_a_packed_table(tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(TEXTS["decimal commas"].encode("cp1252")))
+    assert read(tmp_path / "t.csv.gz") == whole(FRAME)
+
+
+@pytest.mark.parametrize("at", [62, 63, 64])
+def test_a_cell_may_span_two_chunks(written, monkeypatch, at):
+    monkeypatch.setattr(batches, "CELLS", 1)
+    frame = pd.DataFrame({"x": np.arange(150) / 8, "label": "a"})
+    frame.loc[at, "label"] = "two\nlines"
+    assert read(written(frame.to_csv(index=False))) == whole(frame)
 
 
 def test_a_label_may_be_like_its_column_or_have_two_lines(written):
@@ -244,24 +266,54 @@ def test_a_short_column_name_is_not_found_inside_labels(written):
     assert read(written("a,y\n" + "1,grey|blue\n" * 4), label="y")[2] == ["grey|blue"] * 4
 
 
-def test_the_order_of_named_tasks_is_declared(written):
-    data = fclkit.load(written("x,label,task\n" + "1,a,t2\n1,a,t10\n" * 2))
-    assert "alphabetical order: t10, t2." in data.notes[-1]
+@pytest.mark.parametrize(
+    ("tasks", "order"),
+    [
+        ("t10 t2 t1 " * 2, "t1 t2 t10"),
+        ("t10 t10 t2 t2", "t2 t10"),
+        ("Jan Jan Feb Feb Mar Mar", "Jan Feb Mar"),
+        ("b c a " * 2, "a b c"),
+    ],
+)
+def test_the_order_of_named_tasks(written, tasks, order):
+    order = order.split()
+    rows = "".join(f"{order.index(t)},{i / 9},a,{t}\n" for i, t in enumerate(tasks.split()))
+    data = fclkit.load(written(f"place,x,label,task\n{rows}"))
+    for x, task in ((data.train_x, data.train_task), (data.test_x, data.test_task)):
+        assert np.array_equal(np.unique(task, return_inverse=True)[1], x[:, 0])
 
 
-def test_a_natural_split(written):
+@pytest.mark.parametrize("given", [{}, {"client": "site", "task": "year"}])
+def test_a_natural_split(written, given):
     rows = "".join(f"{i},{i % 2 * 10},{'NS'[i % 3 == 0]},{i // 4 + 9}\n" for i in range(12))
-    data = fclkit.load(written(f"x,label,Client,task\n{rows}"))
+    header = "Site,year" if given else "Client,task"
+    data = fclkit.load(written(f"x,label,{header}\n{rows}"), keep="x", **given)
     row = data.train_x[:, 0]
     assert (data.train_x.shape[1], data.train_x.dtype, data.name) == (1, np.float64, "t.csv")
     assert np.array_equal(data.train_y, row % 2 * 10)
     assert np.array_equal(data.train_client == "S", row % 3 == 0)
     assert np.array_equal(data.train_task, row // 4 + 9)
     assert data.test_task.tolist() == [9, 9, 10, 10, 11, 11]
-    assert data.notes[0].endswith("no features: Client, task.")
 
 
-def test_labels_that_look_alike_stay_apart_with_a_note(written):
-    data = fclkit.load(written("x,label\n" + "1,7\n1,007\n1,cat\n1,Cat\n" * 2))
-    assert data.classes.tolist() == ["007", "7", "Cat", "cat"]
-    assert data.notes[-1].endswith("kept apart: 007, 7, Cat, cat.")
+def test_labels_are_the_same_from_csv_and_parquet(tmp_path):
+    frame = pd.DataFrame({"x": 0.5, "label": [1.0, -2.0, -0.0, 1.5]})
+    frame.to_csv(tmp_path / "t.csv")
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.csv") == read(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.csv")[2] == ["1", "-2", "0", "1.5"]
+
+
+@pytest.mark.parametrize("pair", ["cat Cat", "cat cat.", "1 01", "1.5 1.50", "1 1.00"])
+def test_labels_that_look_alike_are_refused(written, tmp_path, pair):
+    labels = pair.split() * 2
+    np.savez(tmp_path / "t.npz", train_x=np.eye(4), train_y=labels)
+    table = written("x,label\n" + "".join(f"1,{label}\n" for label in labels))
+    for path in (table, tmp_path / "t.npz"):
+        with pytest.raises(FclkitError, match="look alike"):
+            fclkit.load(path)
+
+
+def test_a_remark_below_the_table_is_no_class(written):
+    with pytest.raises(FclkitError, match="row 4"):
+        fclkit.load(written("label,x\na,1\na,2\nSource: ours\n"), missing="indicate")
