@@ -127,7 +127,8 @@ def load(
     if not parts["train"]:
         raise FclkitError(f"{dataset} has a test part but no training part. Add one.")
     if parts["val"]:
-        notes.append("The val folder or array is not used, as there is a test part too.")
+        kind = "folder" if Path(dataset).is_dir() else "part"
+        notes.append(f"The val {kind} is not used, as there is a test {kind} too.")
     require_distinct({canonical(str(each)) for each in seen}, dataset)
 
     train, test = _joined(parts["train"]), _joined(parts["test"])

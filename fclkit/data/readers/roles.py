@@ -122,7 +122,8 @@ def _hint(sheet: Sheet) -> str:
 
 
 def _matches(header: list[str], name: str) -> list[int]:
-    return [at for at, other in enumerate(header) if other.casefold() == tidy(name).casefold()]
+    name = tidy(name).casefold()
+    return [at for at, other in enumerate(header) if other.casefold() == name]
 
 
 def _found(sheet: Sheet, key: str, name: str) -> list[int]:

@@ -11,7 +11,7 @@ OTHERS = {
     "mac-roman": "café fünf größe Müller niño Ángel Île CAFÉ rød crème l’eau ¿qué Œuf",
     "cp1250": "koń kočka kuća ręka moře Řím żółw casă kůň erdő słaby",
     "cp1254": "kırmızı dağ kuş",
-    "gbk": "小猫 狗",
+    "gbk": "小狗 狗",
     "koi8-r": "кошка ДА",
 }
 
