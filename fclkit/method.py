@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor
 
+from fclkit._utils.files import StrPath
+
 
 def setting(default: Any, source: str = "ours", candidates: tuple[Any, ...] = ()) -> Any:
     """A field of a built-in method's dataclass, whose type says what the setting may be.
@@ -53,17 +55,65 @@ class Client:
 
 
 class Method(Protocol):
-    """A federated continual learner. Subclassing is optional, and so are the attributes."""
+    """A federated continual learner. Subclassing is optional, and so are the attributes.
 
-    name: str = ""  # its row in a table; by default the class's name
-    version: int | None = None  # set it to be cached, and raise it when the results change
-    keeps: str = "not stated"  # what it stores between rounds, in words
-    sends: str = "not stated"  # what a client uploads, in words
-    takes: str = "features"  # "images", or "blocks": a ResNet's inner ones, if the data has them
-    image_size: int = 224  # the side to which images are resized, if it takes them
+    It needs four steps: `start`, `client_step`, `server_step` and `scores`.
+
+    Attributes
+    ----------
+    name : str
+        Its row in a table. By default the class's name.
+    version : int, optional
+        Set it to be cached, and to be resumed if you have `state` and `restore`. Raise it when
+        the results change through anything but the class's own code and arguments.
+    reads : sequence of paths
+        Files that it reads, such as weights. A cached result lapses when one of them changes.
+    keeps, sends : str
+        What it stores between rounds, and what a client uploads, in words.
+    takes : {"features", "standardised", "blocks", "images"}, default="features"
+        What `x` holds: the rows as they are; the same, but a table's columns free of their
+        units; a ResNet's inner blocks, if the data has them; or images.
+    image_size : int, default=224
+        The side to which images are resized, if it takes them.
+    dtype : torch.dtype, default=torch.float32
+        The type of `x`.
+    one_shot : bool, default=False
+        Whether it runs once a task, and sees each of a client's rows once.
+    pooled : bool, default=False
+        Whether it is a control, in which one client holds all rows so far.
+
+    Examples
+    --------
+    >>> import fclkit, torch
+    >>> class ClassSums(fclkit.Method):
+    ...     one_shot = True
+    ...
+    ...     def start(self, setup):
+    ...         self.sums = torch.zeros(setup.classes, setup.width, device=setup.device)
+    ...
+    ...     def client_step(self, clients, round):
+    ...         return [torch.zeros_like(self.sums).index_add(0, c.y, c.x) for c in clients]
+    ...
+    ...     def server_step(self, uploads, round):
+    ...         self.sums += sum(uploads)
+    ...
+    ...     def scores(self, x, client=None):
+    ...         return x @ torch.nn.functional.normalize(self.sums).T
+    >>> run = fclkit.run(fclkit.Scenario.si_blurry(fclkit.load("digits")), ClassSums)
+    >>> run.results["ClassSums"]["accuracy"] > 80
+    True
+    """
+
+    name: str = ""
+    version: int | None = None
+    reads: Sequence[StrPath] = ()
+    keeps: str = "not stated"
+    sends: str = "not stated"
+    takes: str = "features"
+    image_size: int = 224
     dtype: torch.dtype = torch.float32
-    one_shot: bool = False  # runs once a task, and sees each of a client's rows once
-    pooled: bool = False  # a control: one client holds all data so far
+    one_shot: bool = False
+    pooled: bool = False
 
     def start(self, setup: Setup) -> None:
         """Forget everything, and get ready for the first task."""
@@ -89,7 +139,10 @@ class Method(Protocol):
         return None
 
     def restore(self, state: Any) -> None:
-        """Optional: after `start`, take up what `state` returned. Tensors are on the CPU."""
+        """Optional: after `start`, take up what `state` returned. Tensors are on the CPU.
+
+        Tuples come back as lists.
+        """
         return None
 
 

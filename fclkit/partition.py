@@ -18,11 +18,33 @@ def si_blurry(
 ) -> list[np.ndarray]:
     """Cut the rows into tasks of uneven size, whose classes overlap a little (AFCL, B.1).
 
-    Each class has a home task. A share `disjoint` of the classes stay there whole; each other
-    class sends a share `blurry` of its rows to the other tasks, at random.
+    Each class has a home task. Unlike Si-Blurry's own sampler, this drops no class, makes every
+    task home to one at least, and takes the share from each blurry class, as B.1 says, and not
+    from all of them together.
 
-    Unlike Si-Blurry's own sampler, this drops no class, makes every task home to one at least,
-    and takes the share from each blurry class, as B.1 says, and not from all of them together.
+    Parameters
+    ----------
+    labels : array-like of shape (rows,)
+        Integers or strings.
+    tasks : int, default=5
+        At most as many as there are classes.
+    disjoint : float, default=0.5
+        The share of classes that stay in their home task whole.
+    blurry : float, default=0.1
+        The share of its rows that each other class sends to the other tasks, at random.
+    seed : int, default=0
+        The same seed gives the same split.
+
+    Returns
+    -------
+    list of ndarray
+        The sorted row numbers of each task.
+
+    Examples
+    --------
+    >>> from fclkit import partition
+    >>> partition.si_blurry(list("aabbcc"), tasks=2, disjoint=1)
+    [array([0, 1]), array([2, 3, 4, 5])]
     """
     return si_blurry_homes(labels, tasks, disjoint, blurry, seed)[0]
 
@@ -64,6 +86,28 @@ def dirichlet(
 
     When a class runs out, those who asked for it share it, and fill up from their mix over the
     classes that are left. Sizes differ by one row at most.
+
+    Parameters
+    ----------
+    labels : array-like of shape (rows,)
+        Integers or strings.
+    clients : int, default=5
+        How many there are.
+    alpha : float, default=0.1
+        The Dirichlet's concentration. A small one gives each client few classes.
+    seed : int, default=0
+        The same seed gives the same split.
+
+    Returns
+    -------
+    list of ndarray
+        The sorted row numbers of each client.
+
+    Examples
+    --------
+    >>> from fclkit import partition
+    >>> [len(rows) for rows in partition.dirichlet([0, 1, 2] * 20, clients=4)]
+    [15, 15, 15, 15]
     """
     clients, alpha = check("clients", clients, Clients), check("alpha", alpha, Positive)
     generator = seeded(seed)
@@ -88,7 +132,30 @@ def dirichlet(
 def per_class_dirichlet(
     labels: ArrayLike, clients: int = 5, alpha: float = 0.1, seed: int = 0
 ) -> list[np.ndarray]:
-    """Each class is shared out by Dirichlet(alpha), so sizes differ and a client may get none."""
+    """Each class is shared out by Dirichlet(alpha), so sizes differ and a client may get none.
+
+    Parameters
+    ----------
+    labels : array-like of shape (rows,)
+        Integers or strings.
+    clients : int, default=5
+        How many there are.
+    alpha : float, default=0.1
+        The Dirichlet's concentration. A small one gives each client few classes.
+    seed : int, default=0
+        The same seed gives the same split.
+
+    Returns
+    -------
+    list of ndarray
+        The sorted row numbers of each client.
+
+    Examples
+    --------
+    >>> from fclkit import partition
+    >>> [len(rows) for rows in partition.per_class_dirichlet([0, 1, 2] * 20, clients=4)]
+    [1, 40, 2, 17]
+    """
     clients, alpha = check("clients", clients, Clients), check("alpha", alpha, Positive)
     generator = seeded(seed)
     by_class = shuffled_classes(labels, generator)
@@ -97,7 +164,28 @@ def per_class_dirichlet(
 
 
 def iid(labels: ArrayLike, clients: int = 5, seed: int = 0) -> list[np.ndarray]:
-    """Clients of equal size, drawn without regard to class."""
+    """Clients of equal size, drawn without regard to class.
+
+    Parameters
+    ----------
+    labels : array-like of shape (rows,)
+        Integers or strings.
+    clients : int, default=5
+        How many there are.
+    seed : int, default=0
+        The same seed gives the same split.
+
+    Returns
+    -------
+    list of ndarray
+        The sorted row numbers of each client.
+
+    Examples
+    --------
+    >>> from fclkit import partition
+    >>> [len(rows) for rows in partition.iid([0, 1] * 5, clients=3)]
+    [4, 3, 3]
+    """
     clients = check("clients", clients, Clients)
     rows = seeded(seed).permutation(len(_checked(labels)))
     return [np.sort(part) for part in np.array_split(rows, clients)]

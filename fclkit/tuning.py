@@ -1,16 +1,15 @@
 """Chooses the settings that no paper fixes, without the test set.
 
-`python -m fclkit.tuning DATASET` prints the choices. For a built-in dataset it also records them in
-tuned.json, where `fclkit.run` finds them.
+`python -m fclkit.tuning DATASET` prints the choices. For a built-in dataset, read in the usual
+way, it also records them in tuned.json, where `fclkit.run` finds them.
 """
 
+import argparse
 import json
 import sys
 from itertools import product
 from pathlib import Path
 from typing import Any
-
-import typer
 
 from fclkit import catalog
 from fclkit._utils.files import atomic
@@ -18,8 +17,9 @@ from fclkit._utils.progress import note
 from fclkit.data.dataset import Dataset
 from fclkit.data.loading import load
 from fclkit.data.names import NAMES
+from fclkit.data.options import Options
 from fclkit.errors import FclkitError
-from fclkit.experiment import running as experiment
+from fclkit.experiment.running import run
 from fclkit.scenario import Scenario
 
 FORMAT = 1
@@ -56,10 +56,10 @@ def _best(scenario: Scenario, method: str, device: str) -> dict[str, Any]:
     budget = tenth(*scenario.evaluation.budgets["full"])
     trials = []
     for settings in candidates(method):
-        run = experiment.run(
-            scenario, [method], settings={method: settings}, budget=budget, device=device
+        done = run(scenario, [method], settings={method: settings}, budget=budget, device=device)
+        trials.append(
+            {"settings": settings, "accuracy": round(done.results[method]["accuracy"], 2)}
         )
-        trials.append({"settings": settings, "accuracy": round(run.results[method]["accuracy"], 2)})
     return {
         "settings": max(trials, key=lambda trial: trial["accuracy"])["settings"],
         "budget": {"rounds": budget[0], "epochs": budget[1]},
@@ -77,14 +77,24 @@ def record(dataset: str, tuned: dict[str, Any], path: Path) -> None:
         scratch.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
 
 
-def main(dataset: str, device: str = "auto") -> None:
-    """Tune the built-in methods on held-out training rows of DATASET, a name or a path."""
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "python -m fclkit.tuning",
+        description="Tune the built-in methods on held-out training rows.",
+        epilog="Each option is the keyword of fclkit.load that has its name.",
+        argument_default=argparse.SUPPRESS,
+    )
+    parser.add_argument("dataset", help="a built-in name or a path")
+    for name in Options.model_fields:
+        parser.add_argument(f"--{name}")
+    options = vars(parser.parse_args(arguments))
+    dataset, device = options.pop("dataset"), options.pop("device", "auto")
     try:
-        tuned = tune(load(dataset, device=device), device)
-        for kind, methods in tuned.items():
+        tuned = tune(load(dataset, device=device, **options), device)
+        for name, methods in tuned.items():
             chosen = [f"{m}.{k}={v}" for m in methods for k, v in methods[m]["settings"].items()]
-            print(f"{kind}: {' '.join(chosen)}")
-        if dataset in NAMES:
+            print(f"{name}: {' '.join(chosen)}")
+        if dataset in NAMES and not options:
             record(dataset, tuned, TUNED)
     except FclkitError as error:
         note(f"Error: {error}")
@@ -92,4 +102,4 @@ def main(dataset: str, device: str = "auto") -> None:
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

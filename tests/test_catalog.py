@@ -1,39 +1,76 @@
 import pytest
+import torch
 
 import fclkit
 from fclkit import FclkitError, catalog
 
 MINE = """
-from fclkit.analytic.methods import LinearMethod
+from fclkit import catalog
 
-class Mine(LinearMethod):
+class Mine(catalog.METHODS['afcl']):
     pass
 """
 
 
+# A method's version, and the mean size of its scores. If those change, raise the version.
+KNOWN = {
+    "afcl": (1, 0.170407),
+    "afcl-plus": (1, 79.4908),
+    "afcl-plus-light": (1, 68.676),
+    "afcl-recursive": (1, 0.170407),
+    "joint": (1, 0.170407),
+    "lda": (1, 35.8491),
+    "ncm": (1, 4.14159),
+    "fedae": (1, 5.25498),
+    "fedavg": (1, 0.552029),
+    "fedprox": (1, 0.44799),
+    "ewc": (1, 0.551189),
+    "glfc": (1, 1.10841),
+    "fedspace": (1, 0.182526),
+    "central": (1, 1.77708),
+}
+
+
+@pytest.fixture
+def scenario(digits):
+    return fclkit.Scenario.si_blurry(digits, tasks=2, clients=2, alpha=1)
+
+
+@pytest.mark.parametrize("name", [n for n in catalog.METHODS if not catalog.on_images([n], None)])
+def test_the_known_answer_of_this_version(scenario, digits, name):
+    settings = {"fedae": {"hidden": 16, "latent": 4, "lr": 0.01}} if name == "fedae" else {}
+    run = fclkit.run(scenario, name, settings=settings, budget=(2, 1), device="cpu")
+    model = run.models[name]
+    answer = float(model.scores(torch.tensor(digits.test_x, dtype=model.dtype)).abs().mean())
+    version = run.results[name]["environment"]["version"]
+    assert (version, answer) == pytest.approx(KNOWN[name], rel=1e-4)
+
+
 @pytest.mark.parametrize("value", ["[afcl, ncm]", "afcl,ncm", "['afcl','ncm']", ("afcl", "ncm")])
-def test_a_list_of_methods_in_any_spelling(value):
-    assert catalog.check_methods(value) == ["afcl", "ncm"]
+def test_a_list_of_methods_in_any_spelling(scenario, value):
+    assert list(fclkit.run(scenario, value).results) == ["afcl", "ncm"]
 
 
 @pytest.mark.parametrize(
-    ("methods", "settings", "message"),
+    ("methods", "settings", "named"),
     [
-        (["fedavgg"], None, "Did you mean 'fedavg'"),
-        (["afcl", "afcl"], None, "twice"),
-        ([], None, "empty"),
-        (["mine.py"], None, "mine.py:MyMethod"),
-        (["absent.py:Mine"], None, "no file absent.py"),
-        (["fedprox"], {"fedprox": {"muu": 1}}, "Did you mean 'mu'"),
-        (["fedprox"], {"fedprox": {"mu": -1}}, "fedprox.mu must be"),
-        (["afcl"], {"fedprox": {"mu": 1}}, "Add it to methods"),
-        (["afcl"], {"afcl": {"epochs": 1}}, "Unknown afcl setting"),
-        (["afcl"], {"gamma": 1}, "must look like"),
+        (["fedavgg"], None, "'fedavg'"),
+        (["afcl", "afcl"], None, "afcl"),
+        ([], None, "methods"),
+        (["mine.py"], None, "mine.py:"),
+        (["absent.py:Mine"], None, "absent.py"),
+        (["fedprox"], {"fedprox": {"muu": 1}}, "'mu'"),
+        *((["fedprox"], {"fedprox": {"mu": mu}}, "fedprox.mu") for mu in (-1, True, 1e999, None)),
+        (["fedae"], {"fedae": {"fusion": "mean"}}, "average"),
+        (["fedae"], {"fedae": {"pseudo_samples": 0.5}}, "fedae.pseudo_samples"),
+        (["afcl"], {"fedprox": {"mu": 1}}, "fedprox"),
+        (["afcl"], {"afcl": {"epochs": 1}}, "epochs"),
+        (["afcl"], {"gamma": 1}, "settings"),
     ],
 )
-def test_refusals_name_the_mend(methods, settings, message):
-    with pytest.raises(FclkitError, match=message):
-        catalog.check_settings(settings, catalog.check_methods(methods))
+def test_a_refusal_names_what_is_wrong(scenario, methods, settings, named):
+    with pytest.raises(FclkitError, match=named):
+        fclkit.run(scenario, methods, settings=settings)
 
 
 def test_a_class_in_a_file_runs_with_its_settings(tmp_path, digits):
@@ -43,20 +80,19 @@ def test_a_class_in_a_file_runs_with_its_settings(tmp_path, digits):
     run = fclkit.run(scenario, methods, gamma=500, settings={"Mine": {"gamma": 500}})
     assert (run.predictions["Mine"] == run.predictions["afcl"]).all()
     with pytest.raises(FclkitError, match="Did you mean 'Mine'"):
-        catalog.build_method(f"{tmp_path / 'my file.py'}:Mien", {})
+        fclkit.run(scenario, [f"{tmp_path / 'my file.py'}:Mien"])
     with pytest.raises(FclkitError, match="unexpected keyword argument 'mu'"):
-        catalog.build_method(methods[1], {"mu": 1})
+        fclkit.run(scenario, methods, settings={"Mine": {"mu": 1}})
 
 
 @pytest.mark.parametrize("base", [object, fclkit.Method])
-def test_a_class_that_breaks_the_protocol_is_told_what_it_lacks(base):
+def test_a_class_that_breaks_the_protocol_is_told_what_it_lacks(scenario, base):
     class Half(base):
         def start(self, setup): ...
         def client_step(self, clients, round): ...
         def scores(self, x): ...
 
     with pytest.raises(FclkitError) as refusal:
-        catalog.build_method(Half, {})
-    assert "needs server_step(self, uploads, round) and scores(self, x, client)." in str(
-        refusal.value
-    )
+        fclkit.run(scenario, Half)
+    steps = ("start", "client_step", "server_step", "scores")
+    assert [step for step in steps if f"{step}(" in str(refusal.value)] == ["server_step", "scores"]

@@ -1,20 +1,24 @@
+from dataclasses import replace
+
 import pytest
+from sklearn.metrics import balanced_accuracy_score
 
-from fclkit import metrics
+import fclkit
+from fclkit.metrics import EVALUATIONS, History, Metric, evaluation_of
 
 
-def test_a_fall_from_90_to_45_is_a_retention_of_50():
-    assert metrics.retention([[90], [45, 70]]) == [None, 50]
+def measured(name, tasks):
+    return EVALUATIONS[name].measure(History([task | {"pooled": 1} for task in tasks], None, None))
 
 
 def test_three_tasks_by_hand():
-    matrix = [[80], [40, 50], [20, 75, 10]]
-    assert metrics.average_accuracy(matrix) == [80, 45, 35]
-    assert metrics.retention(matrix) == [None, 50, (25 + 150) / 2]
+    found = measured("afcl", [{"tasks": row} for row in ([80], [40, 50], [20, 75, 10])])
+    assert found["average_accuracy"] == [80, 45, 35]
+    assert found["retention"] == [None, 50, (25 + 150) / 2]
 
 
 def test_retention_of_a_task_that_was_never_learned_is_undefined():
-    assert metrics.retention([[0], [10, 50]]) == [None, None]
+    assert measured("afcl", [{"tasks": [0]}, {"tasks": [10, 50]}])["retention"] == [None, None]
 
 
 def test_krs_and_krt_are_means_of_ratios_and_not_ratios_of_means():
@@ -22,7 +26,32 @@ def test_krs_and_krt_are_means_of_ratios_and_not_ratios_of_means():
         {"local_current": [50, 100], "global_current": [100, 50], "local_first": [50, 100]},
         {"local_current": [0, 80], "global_current": [10, 80], "local_first": [50, 20]},
     ]
-    found = metrics.fedae_metrics([{"pooled": 1, "task_aware": t, "all_seen": t} for t in tasks])
+    found = measured("fedae", [{"task_aware": task, "all_seen": task} for task in tasks])
     assert found["all_seen"]["krs"] == [1.25, None]
     assert found["all_seen"]["krt"] == pytest.approx([1, 0.6])
     assert found["all_seen"]["local_first"] == [75, 35]
+
+
+@pytest.mark.parametrize("split", [fclkit.Scenario.si_blurry, fclkit.Scenario.private_classes])
+def test_a_result_names_its_evaluation_and_an_older_one_need_not(digits, split):
+    scenario = split(digits)
+    result = fclkit.run(scenario).results["afcl"]
+    assert evaluation_of(result) is scenario.evaluation
+    assert result.pop("evaluation") == scenario.evaluation.name
+    assert evaluation_of(result) is scenario.evaluation
+
+
+def test_a_new_metric_is_reported_also_from_the_cache_and_an_older_result_has_none(digits):
+    def balanced(history):
+        return 100 * balanced_accuracy_score(history.labels, history.predicted)
+
+    metric = Metric("more.balanced", "Balanced (%)", balanced, "number", column="balanced")
+    scenario = fclkit.Scenario.si_blurry(digits)
+    older = fclkit.run(scenario, cache=True)
+    evaluation = replace(scenario.evaluation, metrics=(*scenario.evaluation.metrics, metric))
+    run = fclkit.run(replace(scenario, evaluation=evaluation), cache=True)
+    expected = 100 * balanced_accuracy_score(digits.test_y, run.predictions["afcl"])
+    assert run.cached == ["afcl"]
+    assert metric.read(run.results["afcl"]) == run.results["afcl"]["more"]["balanced"] == expected
+    assert run.table().loc["AFCL", "balanced"] == pytest.approx(expected, abs=0.005)
+    assert metric.read(older.results["afcl"]) is None

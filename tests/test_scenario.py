@@ -108,13 +108,29 @@ def test_indices_survive_a_file(build, tmp_path):
     scenario = build(dataset(10), seed=3)
     scenario.save(tmp_path / "split.json")
     loaded = Scenario.load(tmp_path / "split.json", scenario.data)
-    assert (loaded.fingerprint, loaded.kind, loaded.seed) == (
+    assert (loaded.fingerprint, loaded.evaluation, loaded.seed) == (
         scenario.fingerprint,
-        scenario.kind,
+        scenario.evaluation,
         3,
     )
     with pytest.raises(FclkitError, match="other labels or another order"):
         Scenario.load(tmp_path / "split.json", dataset(10, rows=60))
+
+
+@pytest.mark.parametrize(
+    ("build", "name"), [(Scenario.si_blurry, "afcl"), (Scenario.private_classes, "fedae")]
+)
+def test_a_file_names_its_evaluation_and_an_older_one_need_not(build, name, tmp_path):
+    data, path = dataset(10), tmp_path / "split.json"
+    build(data).save(path)
+    record = json.loads(path.read_bytes())
+    assert record.pop("evaluation") == name
+    path.write_text(json.dumps(record))
+    assert Scenario.load(path, data).evaluation.name == name
+    for wrong in ({"afcl": "fedae", "fedae": "afcl"}[name], "unheard-of", [name]):
+        path.write_text(json.dumps(record | {"evaluation": wrong}))
+        with pytest.raises(FclkitError, match="evaluation"):
+            Scenario.load(path, data)
 
 
 def test_another_frameworks_indices_load(tmp_path):

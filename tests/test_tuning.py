@@ -2,23 +2,24 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fclkit
 from fclkit import catalog, tuning
-from fclkit.experiment import running as experiment
+from fclkit.metrics import EVALUATIONS
 
-TUNABLE = [method for method in catalog.BUILTINS if tuning.candidates(method)]
+TUNABLE = [method for method in catalog.METHODS if tuning.candidates(method)]
 
 
 def test_at_most_three_candidates_and_none_for_what_a_paper_fixes():
     assert {"fedprox", "ewc", "fedspace"} <= set(TUNABLE)
     for method in TUNABLE:
         assert 2 <= len(tuning.candidates(method)) <= 3
-        for name, value in (pair for tried in tuning.candidates(method) for pair in tried.items()):
-            setting = catalog.BUILTINS[method].settings[name]
-            assert setting.source != "paper"
-            assert setting.rule.check(name, value) == value
+        fields = catalog.settings_of(catalog.METHODS[method])
+        for tried in tuning.candidates(method):
+            assert all(fields[name].metadata["source"] != "paper" for name in tried)
+            assert catalog.check_settings({method: tried}, [method]) == {method: tried}
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def test_a_tenth_of_the_budget(full, cut):
 
 
 def test_the_best_trial_wins_and_the_test_set_plays_no_part(digits, monkeypatch):
-    monkeypatch.setitem(experiment.BUDGETS["fedae"], "full", (1, 10))
+    monkeypatch.setitem(EVALUATIONS["fedae"].budgets, "full", (1, 10))
     tuned = tuning.tune(digits)
     assert tuned == tuning.tune(replace(digits, test_x=np.full_like(digits.test_x, np.nan)))
     for kind in ("afcl", "fedae"):
@@ -48,7 +49,7 @@ def test_the_committed_choices_come_from_todays_candidates():
             assert list(methods) == TUNABLE
             for method, entry in methods.items():
                 assert [trial["settings"] for trial in entry["trials"]] == tuning.candidates(method)
-                budget = tuning.tenth(*experiment.BUDGETS[kind]["full"])
+                budget = tuning.tenth(*EVALUATIONS[kind].budgets["full"])
                 assert tuple(entry["budget"].values()) == budget
 
 
@@ -71,15 +72,24 @@ def stored(tmp_path, monkeypatch):
 
 def test_the_command_records_built_in_datasets_only(stored, digits, tmp_path, capsys):
     np.savez(tmp_path / "mine.npz", train_x=digits.train_x, train_y=digits.train_y)
-    tuning.main(str(tmp_path / "mine.npz"))
-    tuning.main("digits")
+    tuning.main([str(tmp_path / "mine.npz")])
+    tuning.main(["digits"])
     assert capsys.readouterr().out == "afcl: fedprox.mu=2\n" * 2
     assert list(json.loads(stored.read_text(encoding="utf-8"))["tuned"]) == ["digits", "mnist"]
+
+
+def test_the_command_reads_a_table_as_it_is_told(tmp_path, monkeypatch):
+    table = {"ward": list("ab") * 10, "dose": np.arange(20) ** 2 / 7, "sick": list("nnyy") * 5}
+    pd.DataFrame(table).to_csv(tmp_path / "mine.csv", index=False)
+    tuned = []
+    monkeypatch.setattr(tuning, "tune", lambda data, device: tuned.append(data) or {})
+    tuning.main([str(tmp_path / "mine.csv"), "--label", "sick", "--ignore", "ward"])
+    assert (tuned[0].classes.tolist(), tuned[0].columns) == (["n", "y"], ("dose",))
 
 
 def test_the_command_leaves_a_newer_file_alone(stored, capsys):
     stored.write_text('{"format": 2}', encoding="utf-8")
     with pytest.raises(SystemExit):
-        tuning.main("digits")
+        tuning.main(["digits"])
     assert "Upgrade fclkit" in capsys.readouterr().err
     assert stored.read_text(encoding="utf-8") == '{"format": 2}'

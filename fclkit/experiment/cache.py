@@ -1,5 +1,6 @@
 """The result cache: a trial is trained once, and an interrupted one resumes."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from fclkit._utils import trees
 from fclkit._utils.digests import digest
 from fclkit._utils.files import cache_root, locked
 from fclkit.data import images
+from fclkit.errors import FclkitError
 from fclkit.experiment.loop import Log, train
 from fclkit.experiment.trial import Trial
 from fclkit.method import implements, trait
@@ -44,6 +46,7 @@ def _path(trial: Trial) -> Path:
         trial.origin,
         trial.label,
         trial.made_from,
+        [_file_digest(Path(file).expanduser()) for file in trait(trial.method, "reads")],
         data.fingerprint,
         data.columns,  # a table is scaled, where the same numbers as an array are not
         scenario.fingerprint,
@@ -54,3 +57,10 @@ def _path(trial: Trial) -> Path:
         key += [images.digest(item).hex() for item in (*data.train_images, *data.test_images)]  # type: ignore[misc]
     name = trial.name if trial.builtin else "yours"  # a user's name may be any text
     return cache_root() / "results" / f"{name}-{digest(key)[:32]}.safetensors"
+
+
+def _file_digest(path: Path) -> str:
+    if not path.is_file():
+        raise FclkitError(f"`reads` names {path}, which is not a file. List the files one by one.")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,12 +15,39 @@ from fclkit.scenario import Scenario
 
 @dataclass(repr=False)
 class Run:
+    """What `fclkit.run` returns. Each dict is by method.
+
+    Attributes
+    ----------
+    scenario : Scenario
+        What the methods ran on.
+    budget : {"quick", "full", "custom"}
+        The name of its rounds and epochs.
+    results : dict of dict
+        Metrics, costs and settings, as in result.json.
+    predictions : dict of ndarray
+        The final global model's label for each test row, or None where it knows no class.
+    weights : dict of ndarray
+        The (classes, features) weights of the closed-form methods.
+    models : dict
+        The methods themselves, if they were trained now and did not come from the cache.
+
+    Examples
+    --------
+    >>> import fclkit
+    >>> run = fclkit.run(fclkit.Scenario.si_blurry(fclkit.load("digits")), ["afcl", "ncm"])
+    >>> run.table().index.tolist()
+    ['AFCL', 'Nearest class mean']
+    >>> run.weights["afcl"].shape
+    (10, 64)
+    """
+
     scenario: Scenario
     budget: str
-    results: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in result.json
-    predictions: dict[str, np.ndarray] = field(default_factory=dict)  # final, on data.test_x
-    weights: dict[str, np.ndarray] = field(default_factory=dict)  # of the closed-form methods
-    models: dict[str, Any] = field(default_factory=dict)  # of the methods that were trained now
+    results: dict[str, dict[str, Any]] = field(default_factory=dict)
+    predictions: dict[str, np.ndarray] = field(default_factory=dict)
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    models: dict[str, Any] = field(default_factory=dict)
 
     def add(self, name: str, result: dict[str, Any], log: Log, model: Any) -> None:
         self.results[name] = result

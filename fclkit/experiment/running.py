@@ -37,15 +37,42 @@ def run(
 
     Parameters
     ----------
-    methods : built-in names, "file.py:Class" names, and your own classes or objects.
-    settings : by method, as in {"fedprox": {"mu": 0.1}}. "epochs" overrides the budget's.
-    model : "resnet18" or "resnet18-scratch", for the gradient baselines to train on images.
-    budget : "quick", "full", (rounds, epochs), or "auto": quick on digits and full elsewhere.
-    rounds, epochs : in place of the budget's rounds a task, or epochs a round.
-    gamma : the ridge penalty of the closed-form methods, or "auto".
-    participation : the share of clients that is drawn in each round.
-    seed : for training and for those draws; by default the scenario's.
-    cache : reuse stored results of built-in methods, and resume their interrupted runs.
+    scenario : Scenario
+        Who holds what, and how the models are tested.
+    methods : str, class, object, or a list of them, default="afcl"
+        Built-in names, "file.py:Class" names, and your own classes or objects: see `Method`.
+    settings : dict, optional
+        By method, as in {"fedprox": {"mu": 0.1}}. "epochs" overrides the budget's.
+    model : {"resnet18", "resnet18-scratch"}, optional
+        The network that the gradient baselines train on images, in place of features.
+    budget : {"auto", "quick", "full"} or (rounds, epochs), default="auto"
+        "auto" is quick on digits, and full elsewhere.
+    rounds, epochs : int, optional
+        In place of the budget's rounds a task, or its epochs a round.
+    gamma : float or "auto", default=1.0
+        The ridge penalty of the closed-form methods.
+    participation : float, default=1.0
+        The share of clients that is drawn in each round.
+    seed : int, optional
+        For training and for those draws. By default the scenario's.
+    device : {"auto", "cpu", "cuda", "cuda:N", "mps"}, default="auto"
+        "auto" is the first CUDA card if there is one.
+    cache : bool, default=False
+        Whether to reuse stored results of the methods that have a `version`, as all built-in
+        ones do, and to resume their interrupted runs.
+
+    Returns
+    -------
+    Run
+        Results, predictions and models by method. It shows itself as a table.
+
+    Examples
+    --------
+    >>> import fclkit
+    >>> scenario = fclkit.Scenario.si_blurry(fclkit.load("digits"))
+    >>> run = fclkit.run(scenario, ["afcl", "joint"])
+    >>> run.results["afcl"]["accuracy"] == run.results["joint"]["accuracy"]
+    True
     """
     if not isinstance(scenario, Scenario):
         raise FclkitError(

@@ -21,7 +21,33 @@ FORMAT = 1
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """Build one with `si_blurry`, `private_classes`, `from_indices` or `load`."""
+    """Who holds which rows in which task, and how the models are tested after each.
+
+    Build one with `si_blurry`, `private_classes`, `from_indices` or `load`.
+
+    Attributes
+    ----------
+    data : Dataset
+        What is split.
+    train : list of list of ndarray
+        `train[task][client]` lists rows of `data.train_x`.
+    test : list
+        `test[task]` lists rows of `data.test_x`; `test[task][client]` if local models are tested.
+    evaluation : fclkit.metrics.Evaluation
+        Its label spaces, its metrics and its budgets.
+    seed : int
+        The default seed of runs on it.
+    notes : tuple of str
+        What a reader must know about the split.
+
+    Examples
+    --------
+    >>> import fclkit
+    >>> data = fclkit.load("digits")
+    >>> scenario = fclkit.Scenario.si_blurry(data)
+    >>> sum(len(rows) for task in scenario.train for rows in task) == len(data.train_y)
+    True
+    """
 
     data: Dataset
     train: list[list[np.ndarray]] = field(repr=False)  # [task][client]: rows of data.train_x
@@ -63,7 +89,7 @@ class Scenario:
         return _digest([self.train, self.test])
 
     def save(self, path: StrPath) -> None:
-        """Write the indices as JSON, which any framework can read."""
+        """Write the row numbers to `path` as JSON, which any framework can read."""
         record = {
             "format": FORMAT,
             "dataset": self.data.name,
@@ -78,7 +104,30 @@ class Scenario:
 
     @classmethod
     def load(cls, path: StrPath, data: Dataset) -> "Scenario":
-        """Read what `save` wrote, or any JSON object with "train" and perhaps "test"."""
+        """Read what `save` wrote, or any JSON object with "train" and perhaps "test".
+
+        Parameters
+        ----------
+        path : str or path
+            The JSON file.
+        data : Dataset
+            The data whose rows it numbers. Other labels than it was saved with are refused.
+
+        Returns
+        -------
+        Scenario
+            As it was saved.
+
+        Examples
+        --------
+        >>> import fclkit
+        >>> import tempfile
+        >>> data = fclkit.load("digits")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fclkit.Scenario.si_blurry(data, tasks=2).save(f"{folder}/split.json")
+        ...     fclkit.Scenario.load(f"{folder}/split.json", data).tasks
+        2
+        """
         check_data(data)
         try:
             record = json.loads(Path(path).read_bytes())

@@ -31,6 +31,37 @@ def si_blurry(
 
     A task is tested on the classes whose home it is. If the data has `task` or `client`
     columns, they take the place of that half of the simulation.
+
+    Parameters
+    ----------
+    data : Dataset
+        From `fclkit.load`, or built by hand.
+    tasks : int, optional
+        By default five, or as many as there are classes if those are fewer.
+    clients : int, default=5
+        How many there are.
+    alpha : float, default=0.1
+        The Dirichlet's concentration. A small one gives each client few classes.
+    disjoint : float, default=0.5
+        The share of classes that stay in their home task whole.
+    blurry : float, default=0.1
+        The share of its rows that each other class sends to the other tasks, at random.
+    partition : {"dirichlet", "per-class", "iid"}, default="dirichlet"
+        Which function of `fclkit.partition` shares a task out.
+    seed : int, default=0
+        The same seed gives the same split.
+
+    Returns
+    -------
+    Scenario
+        With AFCL's evaluation.
+
+    Examples
+    --------
+    >>> import fclkit
+    >>> scenario = fclkit.Scenario.si_blurry(fclkit.load("digits"), tasks=2, clients=3)
+    >>> scenario.tasks, scenario.clients, scenario.evaluation.name
+    (2, 3, 'afcl')
     """
     check_data(data)
     check("partition", partition, Partition)

@@ -24,10 +24,33 @@ def from_indices(
     seed: int = 0,
     evaluation: str | None = None,
 ) -> "Scenario":
-    """Your own split: `train[task][client]` lists rows; `train[task]` alone is one client.
+    """Your own split, from row numbers.
 
-    `test[task]` gives AFCL's metrics and `test[task][client]` gives FedAE's. By default a
-    task is tested on the test rows of the classes that it trains on.
+    Parameters
+    ----------
+    data : Dataset
+        From `fclkit.load`, or built by hand.
+    train : sequence
+        `train[task][client]` lists rows of `data.train_x`. `train[task]` alone is one client.
+    test : sequence, optional
+        `test[task]`, or `test[task][client]`, lists rows of `data.test_x`. By default a task is
+        tested on the test rows of the classes that it trains on.
+    seed : int, default=0
+        The default seed of runs on it.
+    evaluation : {"afcl", "fedae"}, optional
+        Whose metrics apply. By default FedAE's if each client has test sets of its own.
+
+    Returns
+    -------
+    Scenario
+        With those rows.
+
+    Examples
+    --------
+    >>> import fclkit
+    >>> train = [[[0, 1], [2]], [[3], [4, 5]]]
+    >>> fclkit.Scenario.from_indices(fclkit.load("digits"), train).train[1]
+    [array([3]), array([4, 5])]
     """
     check_data(data)
     if len(train) and not np.iterable(next(iter(train))):

@@ -32,9 +32,43 @@ def private_classes(
     """FedAE's A.2: `public` classes that all clients may meet, and private ones.
 
     A class's shares are floor + (1 − clients · floor) · Dirichlet(alpha), and the owner of a
-    private class keeps only its share. With `overlap` each client draws its share on its
-    own. A task is tested on the test rows of its classes. If the data has `task` and
-    `client` columns, they say who holds what instead.
+    private class keeps only its share. A task is tested on the test rows of its classes. If the
+    data has `task` and `client` columns, they say who holds what instead.
+
+    Parameters
+    ----------
+    data : Dataset
+        From `fclkit.load`, or built by hand.
+    tasks : int, optional
+        By default five, or as many as there are classes if those are fewer.
+    clients : int, default=3
+        How many there are.
+    alpha : float, default=1.0
+        The Dirichlet's concentration. A small one makes the shares uneven.
+    floor : float, default=0.2
+        The least share of a class, at most 1 / clients.
+    overlap : bool, default=True
+        Whether each client draws its share on its own, so that two may hold one row.
+    public : int, optional
+        How many classes are public. By default each client has classes // (clients + 1)
+        private ones, and the rest are public.
+    per_task : int, optional
+        The classes of a client's task. By default an equal part of its own, and at least 3.
+    seed : int, default=0
+        The same seed gives the same split.
+
+    Returns
+    -------
+    Scenario
+        With FedAE's evaluation.
+
+    Examples
+    --------
+    >>> import fclkit
+    >>> data = fclkit.load("digits")
+    >>> scenario = fclkit.Scenario.private_classes(data, per_task=2)
+    >>> len(set(data.train_y[scenario.train[0][0]]))
+    2
     """
     check_data(data)
     if data.train_task is not None and data.train_client is not None:

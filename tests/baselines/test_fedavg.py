@@ -9,10 +9,10 @@ import torch
 
 import fclkit
 from fclkit._utils import trees
-from fclkit.baselines.settings import METHODS
 from fclkit.baselines.trainer import Trainer
 from fclkit.method import Client
 
+METHODS = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "central"]
 FEDERATED = [name for name in METHODS if name != "central"]
 
 
@@ -37,12 +37,12 @@ def test_clients_of_0_1_and_3_rows_that_send_2_and_6_average_to_5(digits, monkey
 
 
 def test_clients_that_step_by_2_and_4_average_to_3(started, client, play, monkeypatch):
-    def step(self, layers, *_):
+    def step(layers, *_):
         for layer in layers:
             layer[0] += 2
             layer[1] += 4
 
-    monkeypatch.setattr(Trainer, "_adam", step)
+    monkeypatch.setattr("fclkit.baselines.trainer.adam_step", step)
     method = started("fedavg", epochs=1)
     start = method.weights.zero_()
     play(method, [client(0, [0, 1]), client(1, [0, 1])])

@@ -2,17 +2,17 @@ import errno
 import gc
 import json
 import os
+import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
 
 import fclkit
-from fclkit import FclkitError, Scenario
-from fclkit.analytic.methods import NearestMean
-from fclkit.experiment import estimates, provenance
-from fclkit.experiment.loop import Training
+from fclkit import FclkitError, Scenario, catalog
 
 
 def without_times(run):
@@ -47,10 +47,11 @@ def test_whatever_a_result_depends_on_is_in_its_key(scenario, digits, monkeypatc
         assert not fclkit.run(scenario, "afcl", cache=True, **change).cached, change
     for other in [
         replace(scenario, data=replace(digits, train_x=digits.train_x * 2)),
+        replace(scenario, data=replace(digits, columns=tuple(map(str, range(64))))),
         Scenario.si_blurry(digits, tasks=2, clients=2, alpha=5),
     ]:
         assert not fclkit.run(other, "afcl", cache=True).cached
-    monkeypatch.setattr(provenance, "code_digest", lambda module: "edited")
+    monkeypatch.setattr(catalog.METHODS["afcl"], "version", 1000)
     assert not fclkit.run(scenario, "afcl", cache=True).cached
 
 
@@ -62,13 +63,89 @@ def test_a_damaged_result_is_trained_again(scenario, empty_cache):
     assert (again.cached, without_times(again)) == ([], without_times(first))
 
 
-def test_a_users_method_always_runs(scenario):
-    class Mine(NearestMean):
-        name = "<b>mine</b>"
+class Drift(fclkit.Method):
+    """Its weights wander with every global generator."""
 
-    runs = [fclkit.run(scenario, Mine, cache=True) for _ in range(2)]
+    name = "<b>../mine</b>"
+
+    def __init__(self, step=1):
+        self.step = step
+
+    def start(self, setup):
+        self.weights = np.zeros((setup.width, setup.classes))
+
+    def client_step(self, clients, round):
+        return [np.random.randn(*self.weights.shape) * random.random() for _ in clients]
+
+    def server_step(self, uploads, round):
+        self.weights = self.weights + np.mean(self.step) * torch.rand(1).item() * sum(uploads)
+
+    def scores(self, x, client=None):
+        return x.cpu().numpy() @ self.weights
+
+    def state(self):
+        return {("any", "key"): (self.weights, np.int64(1))}
+
+
+class Versioned(Drift):
+    version = 1
+
+
+def test_a_users_method_without_a_version_always_runs(scenario):
+    runs = [fclkit.run(scenario, Drift, cache=True) for _ in range(2)]
     assert runs[1].cached == []
-    assert "&lt;b&gt;mine" in runs[1]._repr_html_()
+    assert "&lt;b&gt;../mine" in runs[1]._repr_html_()
+
+
+def test_with_a_version_it_is_cached_until_anything_that_made_it_changes(
+    scenario, monkeypatch, tmp_path
+):
+    def cached(method=Versioned, **settings):
+        run = fclkit.run(scenario, method, settings={"Versioned": settings}, cache=True)
+        return bool(run.cached)
+
+    assert [cached(), cached(), cached(step=[2]), cached(step=[3]), cached(step=[2])] == [
+        0,
+        1,
+        0,
+        0,
+        1,
+    ]
+    assert [cached(Versioned([step])) for step in (4, 5, 4)] == [0, 0, 1]
+    assert [cached(step=np.ones(2000)) for _ in range(2)] == [0, 0]
+    (tmp_path / "weights").write_text("first")
+    changes = {"version": 2, "state": lambda self: 1, "reads": [tmp_path / "weights"]}
+    for name, value in changes.items():
+        monkeypatch.setattr(Versioned, name, value)
+        assert [cached(), cached()] == [0, 1]
+    (tmp_path / "weights").write_text("other")
+    assert not cached()
+
+
+@pytest.mark.parametrize(("restores", "rounds_left"), [(True, 1), (False, 4)])
+def test_a_users_method_resumes_only_if_it_can_restore_its_state(scenario, restores, rounds_left):
+    taken, stops = [], []
+
+    class Stopped(Versioned):
+        def client_step(self, clients, round):
+            if stops and (round.task, round.index) == (1, 1):
+                raise stops.pop()
+            taken.append(round)
+            return super().client_step(clients, round)
+
+        if restores:
+
+            def restore(self, state):
+                self.weights, _ = state["any", "key"]
+
+    whole = fclkit.run(scenario, Stopped, budget=(2, 1))
+    stops.append(KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fclkit.run(scenario, Stopped, budget=(2, 1), cache=True)
+    taken.clear()
+    resumed = fclkit.run(scenario, Stopped, budget=(2, 1), cache=True)
+    assert len(taken) == rounds_left
+    assert np.array_equal(*(run.models[Drift.name].weights for run in (whole, resumed)))
 
 
 @pytest.mark.parametrize("method", ["fedae", "fedavg"])
@@ -80,7 +157,7 @@ def test_a_run_stopped_by_a_full_disk_resumes_to_the_same_result(
             Scenario.private_classes(digits, tasks=2), method, budget=(2, 1), **options
         )
 
-    whole, writes, taken, take = run(), [], [], Training.take
+    whole, writes, taken, step = run(), [], [], catalog.METHODS[method].client_step
 
     def fsync(descriptor):
         writes.append(descriptor)
@@ -92,9 +169,13 @@ def test_a_run_stopped_by_a_full_disk_resumes_to_the_same_result(
         run(cache=True)
     assert stored(empty_cache) == [".checkpoint"]
 
-    monkeypatch.setattr(Training, "take", lambda self, step: taken.append(step) or take(self, step))
+    monkeypatch.setattr(
+        catalog.METHODS[method],
+        "client_step",
+        lambda *given: taken.append(given[2]) or step(*given),
+    )
     assert without_times(run(cache=True)) == without_times(whole)
-    assert [step[:2] for step in taken] == [(1, 0), (1, 1)]
+    assert [(round.task, round.index) for round in taken] == [(1, 0), (1, 1)]
     assert stored(empty_cache) == [".safetensors"]
 
 
@@ -113,14 +194,6 @@ def test_results_say_what_budget_and_settings_gave_them(scenario):
     assert results["joint"]["setting_sources"] == {"gamma": "yours"}
 
 
-def test_a_long_run_gets_an_estimate_that_leaves_its_result_alone(scenario, monkeypatch, capsys):
-    plain = fclkit.run(scenario, "fedavg")
-    assert "Estimated" not in capsys.readouterr().err
-    monkeypatch.setattr(estimates, "LONG_RUN", 1)
-    assert without_times(fclkit.run(scenario, "fedavg")) == without_times(plain)
-    assert "Estimated training time" in capsys.readouterr().err
-
-
 def test_times_from_other_hardware_are_marked(scenario):
     run = fclkit.run(scenario, ["afcl", "ncm"])
     assert "timed on" not in run.costs()
@@ -129,8 +202,8 @@ def test_times_from_other_hardware_are_marked(scenario):
 
 
 def test_a_users_method_cannot_take_a_built_in_ones_row(scenario):
-    class LDA(NearestMean):
-        pass
+    class LDA(Drift):
+        name = ""
 
     with pytest.raises(FclkitError, match="Two methods are called LDA"):
         fclkit.run(scenario, ["lda", LDA])

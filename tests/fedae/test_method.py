@@ -50,10 +50,12 @@ def accuracy(method, labels, client=None):
 
 
 @pytest.fixture
-def trained_jobs(monkeypatch):
+def trained_students(monkeypatch):
     """The students of each client step and server step, in turn."""
     train, steps = stacked.train, []
-    monkeypatch.setattr(stacked, "train", lambda students, how: steps.append(students) or train(students, how))
+    monkeypatch.setattr(
+        stacked, "train", lambda students, how: steps.append(students) or train(students, how)
+    )
     return steps
 
 
@@ -68,7 +70,7 @@ def test_a_client_learns_through_the_server_a_class_that_it_never_held():
 
 
 @pytest.mark.parametrize("scaling", ["logistic", "none"])
-def test_the_server_never_sees_a_real_sample(trained_jobs, scaling):
+def test_the_server_never_sees_a_real_sample(trained_students, scaling):
     method, server = started(scaling=scaling), started(scaling=scaling)
     for index in range(2):
         uploads = method.client_step(CLIENTS, at(index))
@@ -81,13 +83,16 @@ def test_the_server_never_sees_a_real_sample(trained_jobs, scaling):
         method.server_step(uploads, at(index))
         torch.testing.assert_close(server.state()["shared"], method.state()["shared"])
         real = method.scaled(torch.cat([client.x for client in CLIENTS]))
-        assert torch.cdist(torch.cat([student.x for student in trained_jobs[-1]]), real).min() > 0.1
+        assert (
+            torch.cdist(torch.cat([student.x for student in trained_students[-1]]), real).min()
+            > 0.1
+        )
 
 
-def test_first_fusion_copies_a_lone_vae_and_distils_the_others(trained_jobs):
+def test_first_fusion_copies_a_lone_vae_and_distils_the_others(trained_students):
     method = started()
     play(method)
-    (student,) = trained_jobs[1]
+    (student,) = trained_students[1]
     uploaded = [method.local[client][0].weights for client in (0, 1)]
     torch.testing.assert_close([teacher.weights for teacher in student.teachers], uploaded)
     assert student.vae in student.teachers and len(student.x) == 2 * 20
@@ -95,14 +100,20 @@ def test_first_fusion_copies_a_lone_vae_and_distils_the_others(trained_jobs):
     assert method.shared[2].weights.equal(method.local[1][2].weights)
 
 
-def test_later_fusion_starts_from_the_global_vae_which_also_teaches(trained_jobs):
+def test_later_fusion_starts_from_the_global_vae_which_also_teaches(trained_students):
     method = started()
     play(method)
     previous = dict(method.shared)
     play(method)
-    assert [student.vae for student in trained_jobs[3]] == [previous[label] for label in (0, 1, 2)]
-    for student in trained_jobs[3]:  # both clients hold each class by now, one by adoption
-        assert student.vae in student.teachers and len(student.teachers) == 3 and len(student.x) == 3 * 20
+    assert [student.vae for student in trained_students[3]] == [
+        previous[label] for label in (0, 1, 2)
+    ]
+    for student in trained_students[3]:  # both clients hold each class by now, one by adoption
+        assert (
+            student.vae in student.teachers
+            and len(student.teachers) == 3
+            and len(student.x) == 3 * 20
+        )
 
 
 def test_pseudo_samples_come_from_the_same_gaussian_latents(monkeypatch):
@@ -114,31 +125,31 @@ def test_pseudo_samples_come_from_the_same_gaussian_latents(monkeypatch):
     assert abs(latents[0].mean()) < 0.1 and 0.9 < latents[0].std() < 1.1
 
 
-def test_personalization_keeps_the_clients_vae_and_learns_from_the_global_one(trained_jobs):
+def test_personalization_keeps_the_clients_vae_and_learns_from_the_global_one(trained_students):
     method = started()
     play(method)
     own, shared = method.local[0][0], method.shared[0]
     play(method)
-    first, later = trained_jobs[0][0], trained_jobs[2][0]
+    first, later = trained_students[0][0], trained_students[2][0]
     assert (first.teachers, len(first.x)) == ((), 25)
     assert (later.vae, later.teachers, len(later.x)) == (own, (shared,), 25 + 20)
 
 
-def test_a_client_that_meets_a_known_class_starts_from_the_global_vae(trained_jobs):
+def test_a_client_that_meets_a_known_class_starts_from_the_global_vae(trained_students):
     method = started()
     play(method)
     adopted = method.shared[2]
     play(method, clients=[holder(0, [2])])
-    (student,) = trained_jobs[2]
+    (student,) = trained_students[2]
     assert (student.vae, student.teachers, len(student.x)) == (adopted, (adopted,), 25 + 20)
 
 
-def test_without_personalization_a_client_continues_from_the_global_vae(trained_jobs):
+def test_without_personalization_a_client_continues_from_the_global_vae(trained_students):
     method = started(personalize=False)
     play(method)
     shared = method.shared[0]
     play(method)
-    student = trained_jobs[2][0]
+    student = trained_students[2][0]
     assert (student.vae, student.teachers, len(student.x)) == (shared, (), 25)
 
 
@@ -171,15 +182,6 @@ def test_a_diverging_loss_names_the_class_and_the_round():
     method.hyper = replace(method.hyper, lr=1e30)
     with pytest.raises(FclkitError, match=r"class 2 .* at client 2, in round 4 of task 3"):
         method.client_step([holder(1, [2])], at(3, task=2))
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [({"fusoin": "average"}, "Did you mean 'fusion'"), ({"pseudo_samples": 0}, "at least 1")],
-)
-def test_a_wrong_setting_is_refused(settings, message):
-    with pytest.raises(FclkitError, match=message):
-        FedAE(**settings)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import torch
 
 import fclkit
 from fclkit._utils import files
-from fclkit.experiment.loop import Training
+from fclkit.fedae.method import FedAE
 
 OPTIONS = {
     "settings": {"fedae": {"hidden": 16, "latent": 4, "pseudo_samples": 20, "lr": 0.01}},
@@ -68,10 +68,10 @@ def test_a_killed_run_resumes_to_the_same_bits(other, digits, empty_cache, monke
     assert other.wait() != 0
     assert stored(empty_cache) == [".checkpoint", ".part"]
 
-    straight, taken, take = run(digits), [], Training.take
-    monkeypatch.setattr(Training, "take", lambda self, step: taken.append(step) or take(self, step))
+    straight, taken, step = run(digits), [], FedAE.client_step
+    monkeypatch.setattr(FedAE, "client_step", lambda *given: taken.append(given[2]) or step(*given))
     resumed = run(digits, cache=True)
-    assert [(step.task, step.round) for step in taken] == [(1, 0), (1, 1)]
+    assert [(round.task, round.index) for round in taken] == [(1, 0), (1, 1)]
     assert times_aside(resumed.results) == times_aside(straight.results)
     states = [each.models["fedae"].state() for each in (resumed, straight)]
     torch.testing.assert_close(*states, rtol=0, atol=0)

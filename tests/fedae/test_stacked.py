@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from fclkit import FclkitError
 from fclkit.fedae import stacked, workers
-from fclkit.fedae.training import PADDING, Draws, Student, Hyperparameters, train_one
+from fclkit.fedae.training import PADDING, Draws, Hyperparameters, Student, train_one
 from fclkit.fedae.vae import VAE, Shape
 
 SHAPE = Shape(width=7, hidden=9, latent=3)
 RAGGED = [(5, 0), (70, 2), (33, 1), (1, 3), (32, 0)]  # rows and teachers
 
 
-def make_jobs(sizes, dtype=torch.float64, device="cpu", shape=SHAPE):
+def make_students(sizes, dtype=torch.float64, device="cpu", shape=SHAPE):
     generator = torch.Generator().manual_seed(0)
 
     def vae():
@@ -39,12 +39,16 @@ def assert_same(found, expected, tolerance=1e-11):
 
 
 def assert_follows_the_plain_loop(students, hyper, tolerance=1e-11):
-    assert_same(stacked.train(students, hyper), [train_one(student, hyper) for student in students], tolerance)
+    assert_same(
+        stacked.train(students, hyper),
+        [train_one(student, hyper) for student in students],
+        tolerance,
+    )
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 3, 7, 17])
 def test_a_ragged_stack_follows_separate_training_step_for_step(epochs):
-    assert_follows_the_plain_loop(make_jobs(RAGGED), Hyperparameters(epochs, distillation=0.3))
+    assert_follows_the_plain_loop(make_students(RAGGED), Hyperparameters(epochs, distillation=0.3))
 
 
 @settings(max_examples=15)
@@ -60,40 +64,40 @@ def test_a_ragged_stack_follows_separate_training_step_for_step(epochs):
     ),
 )
 def test_any_stack_and_recipe_follow_separate_training(sizes, hyper):
-    assert_follows_the_plain_loop(make_jobs(sizes), hyper, 1e-9)
+    assert_follows_the_plain_loop(make_students(sizes), hyper, 1e-9)
 
 
 def test_the_papers_network_follows_it_in_float32():
-    students = make_jobs([(40, 1), (20, 0), (33, 2)], torch.float32, shape=Shape(512))
+    students = make_students([(40, 1), (20, 0), (33, 2)], torch.float32, shape=Shape(512))
     for student, fast in zip(students, stacked.train(students, Hyperparameters(2)), strict=True):
         plain = train_one(student, Hyperparameters(2)).weights
         assert (fast.weights - plain).norm() < 0.01 * (plain - student.vae.weights).norm()
 
 
 def test_an_epoch_holds_each_row_once_in_a_new_order():
-    (student,) = make_jobs([(70, 0)])
+    (student,) = make_students([(70, 0)])
     first, second = Draws(student, Hyperparameters(2)).batches.view(2, 96)
     assert sorted(first[:70].tolist()) == sorted(second[:70].tolist()) == list(range(70))
     assert first[70:].eq(PADDING).all() and not first.equal(second)
 
 
 def test_training_leaves_its_inputs_and_the_global_generator_alone():
-    students, state = make_jobs([(9, 1)]), torch.get_rng_state()
+    students, state = make_students([(9, 1)]), torch.get_rng_state()
     (trained,) = stacked.train(students, Hyperparameters(2))
     assert not trained.weights.equal(students[0].vae.weights)
-    assert_same([students[0].vae], [make_jobs([(9, 1)])[0].vae], 0)
+    assert_same([students[0].vae], [make_students([(9, 1)])[0].vae], 0)
     assert torch.get_rng_state().equal(state)
 
 
 def test_teachers_run_once_whatever_the_epochs(monkeypatch):
     encode, calls = VAE.encode, []
     monkeypatch.setattr(VAE, "encode", lambda vae, x: calls.append(len(x)) or encode(vae, x))
-    stacked.train(make_jobs([(70, 2)]), Hyperparameters(5))
+    stacked.train(make_students([(70, 2)]), Hyperparameters(5))
     assert calls == [70, 70]
 
 
 def test_nan_names_the_job_that_has_it_and_not_its_neighbour():
-    students = make_jobs(RAGGED)
+    students = make_students(RAGGED)
     students[2] = replace(students[2], x=students[2].x * torch.nan)
     with pytest.raises(FclkitError, match=r"NaN for student 2\. Lower fedae\.lr"):
         stacked.train(students, Hyperparameters(1))
@@ -114,21 +118,21 @@ def fit_at_most(limit, monkeypatch):
 
 
 def test_a_stack_that_runs_out_of_memory_shrinks_to_the_same_result(monkeypatch):
-    expected = stacked.train(make_jobs(RAGGED), Hyperparameters(7))
+    expected = stacked.train(make_students(RAGGED), Hyperparameters(7))
     tried = fit_at_most(2, monkeypatch)
-    assert_same(stacked.train(make_jobs(RAGGED), Hyperparameters(7)), expected)
+    assert_same(stacked.train(make_students(RAGGED), Hyperparameters(7)), expected)
     assert tried == [5, 2, 3, 1, 2]
 
 
 def test_no_memory_for_one_vae_is_a_clear_error(monkeypatch):
     fit_at_most(0, monkeypatch)
     with pytest.raises(FclkitError, match="device=cpu"):
-        stacked.train(make_jobs(RAGGED), Hyperparameters(1))
+        stacked.train(make_students(RAGGED), Hyperparameters(1))
 
 
 def test_scores_are_each_vaes_loss_in_any_batch_and_order(monkeypatch):
     monkeypatch.setattr(workers, "CPU_STACK", 2 * SHAPE.size)
-    students = make_jobs([(600, 0)] * 5)
+    students = make_students([(600, 0)] * 5)
     vaes, x = [student.vae for student in students], students[0].x
     scores = stacked.anomaly_scores(vaes, x)
     torch.testing.assert_close(scores, torch.stack([vae.loss(x) for vae in vaes], dim=1))
@@ -139,13 +143,13 @@ def test_scores_are_each_vaes_loss_in_any_batch_and_order(monkeypatch):
 
 @pytest.mark.cuda
 def test_a_card_follows_separate_training():
-    assert_follows_the_plain_loop(make_jobs(RAGGED, device="cuda"), Hyperparameters(7), 1e-6)
+    assert_follows_the_plain_loop(make_students(RAGGED, device="cuda"), Hyperparameters(7), 1e-6)
 
 
 @pytest.mark.cuda
 def test_a_card_gives_the_cpus_scores():
     scores = [
         stacked.anomaly_scores([student.vae for student in students], students[1].x).cpu()
-        for students in (make_jobs(RAGGED), make_jobs(RAGGED, device="cuda"))
+        for students in (make_students(RAGGED), make_students(RAGGED, device="cuda"))
     ]
     torch.testing.assert_close(*scores)

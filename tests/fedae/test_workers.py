@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fclkit.fedae import stacked, workers
-from fclkit.fedae.training import Student, Hyperparameters
+from fclkit.fedae.training import Hyperparameters, Student
 from fclkit.fedae.vae import VAE, Shape
 
 LIKE = VAE.new(Shape(512), torch.Generator().manual_seed(0), torch.device("cpu"))

@@ -6,6 +6,7 @@ docs/fedmgp.md lists where it departs from its authors' release.
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
@@ -62,6 +63,10 @@ class FedMGP(Method):
                 "Lower the one or raise the other."
             )
         transformer.check(self.vit)
+        if not transformer.is_on_hub(self.vit):
+            path = Path(self.vit).expanduser()
+            folder = path if path.is_dir() else path.parent
+            self.reads = sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")])
         head = ", a head" if self.scoring == "server" else ""
         self.sends = f"global prompts{head} and real samples"
 

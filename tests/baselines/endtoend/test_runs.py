@@ -10,13 +10,20 @@ import fclkit
 from fclkit import FclkitError, Scenario
 from fclkit._utils import trees
 from fclkit.data import lazy
-from fclkit.experiment import estimates, loop, provenance
-from fclkit.reporting import parameters
 
 NAMES = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "central"]
 OWN = {
     "glfc": {"inversion_steps": 1, "perturbation_steps": 1},
     "fedspace": {"fractal_classes": 4, "fractal_images": 2},
+}
+# A method's version, and the mean size of its scores.
+KNOWN = {
+    "fedavg": (1, 0.0806019),
+    "fedprox": (1, 0.0794534),
+    "ewc": (1, 0.06975),
+    "glfc": (1, 0.852292),
+    "fedspace": (1, 0.0384438),
+    "central": (1, 1.02834),
 }
 
 
@@ -43,7 +50,6 @@ def test_all_learn_under_their_own_row_names(data):
 def test_an_interrupted_run_resumes_to_the_same_weights(data, name, monkeypatch, capsys):
     scenario = Scenario.private_classes(data, tasks=2, clients=2, per_task=1)
     options = {"budget": (2, 1), "participation": 0.5}
-    monkeypatch.setattr(estimates, "seconds", lambda *_: None)
     whole = run(scenario, [name], **options)
     save, saves = trees.save, itertools.count(1)
 
@@ -73,46 +79,35 @@ def test_training_never_decodes_more_than_a_batch(data, monkeypatch):
     assert max(sizes) == 8
 
 
-def test_the_estimate_counts_inversion_and_fractals_without_doing_them(data, monkeypatch, capsys):
-    monkeypatch.setitem(OWN, "glfc", {"inversion_steps": 10**9})
-    monkeypatch.setitem(OWN, "fedspace", {"fractal_classes": 1000, "fractal_images": 10**9})
-    monkeypatch.setattr(loop.Training, "run", lambda *_: 1 / 0)
-    for name in ("glfc", "fedspace"):
-        with pytest.raises(ZeroDivisionError):
-            run(Scenario.si_blurry(data, 2, 2), [name])
-        assert f"days ({name} " in capsys.readouterr().err
+@pytest.mark.parametrize("model", ["resnet18", "resnet18-scratch"])
+@pytest.mark.parametrize("name", NAMES)
+def test_the_known_answer_of_this_version(data, name, model):
+    """If one changes, raise that class's `version`. Both models have the tests' small body."""
+    done = run(Scenario.si_blurry(data, 2, 2, alpha=1), [name], model, budget=(1, 2), device="cpu")
+    x = lazy.LazyImages(data.test_images, torch.arange(8), 8, torch.device("cpu"))
+    answer = float(done.models[name].scores(x).abs().mean())
+    assert (done.models[name].version, answer) == pytest.approx(KNOWN[name], rel=2e-3)
+    assert done.results[name]["label"].endswith(f" ({model})")
 
 
-def test_the_cache_tells_models_apart_and_lapses_with_either_subpackage(
-    data, monkeypatch, tmp_path
-):
+def test_the_cache_tells_models_apart(data):
     scenario, options = Scenario.si_blurry(data, 1, 1), {"budget": (1, 1), "cache": True}
     models = ("resnet18", "resnet18-scratch", "resnet18")
     assert [bool(run(scenario, ["fedavg"], m, **options).cached) for m in models] == [0, 0, 1]
-    monkeypatch.setattr(provenance, "PACKAGE", tmp_path)
-    digests = {provenance.code_digest("fclkit.baselines.endtoend.glfc")}
-    for folder in ("endtoend", "baselines"):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "edited.py").write_text(folder)
-        digests.add(provenance.code_digest("fclkit.baselines.endtoend.glfc"))
-    assert len(digests) == 3
 
 
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"model": "resnet18", "dataset": __file__}, "model=resnet18 trains on images"),
-        ({"model": "resnet18", "dataset": __file__, "methods": "afcl,glfc"}, "glfc trains on"),
-        ({"dataset": __file__, "methods": "fedmgp"}, "fedmgp trains on images"),
         ({"model": "resnet18", "methods": "afcl"}, "names none of them"),
         ({"model": "resnet"}, "resnet18-scratch"),
         ({"model": "resnet18", "settings": {"fedavg": {"hidden": 8}}}, "hidden"),
         ({"settings": {"fedavg": {"image_size": 8}}}, "image_size"),
     ],
 )
-def test_what_cannot_run_is_refused_from_the_parameters_alone(given, cause):
+def test_what_cannot_run_is_refused(data, given, cause):
     with pytest.raises(FclkitError, match=cause):
-        parameters.check(given)
+        fclkit.run(Scenario.si_blurry(data, 1, 1), **{"methods": "fedavg"} | given)
 
 
 @pytest.mark.cuda

@@ -1,14 +1,17 @@
+import shutil
+
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from torch.testing import assert_close
 
 import fclkit
 from fclkit import FclkitError, Scenario, catalog
+from fclkit._utils import trees
 from fclkit.baselines.fedmgp import model
 from fclkit.baselines.fedmgp.model import Pool
 from fclkit.data.lazy import LazyImages
-from fclkit.experiment.loop import Training
 from fclkit.method import Client, Round, Setup
 
 COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0]])
@@ -163,16 +166,14 @@ def test_a_run_stopped_after_every_round_ends_the_same(
 ):
     scenario = getattr(Scenario, split)(few_digits, tasks=2, clients=2)
     options = {"settings": {"fedmgp": small | settings}, "budget": (2, 1)}
-    whole, take, taken = fclkit.run(scenario, "fedmgp", **options), Training.take, []
+    whole, save = fclkit.run(scenario, "fedmgp", **options), trees.save
 
-    def one_round_a_try(self, step):
-        if not self.setup.rehearsal:
-            if self in taken:
-                raise KeyboardInterrupt
-            taken.append(self)
-        take(self, step)
+    def one_round_a_try(path, tree):
+        save(path, tree)
+        if path.suffix == ".checkpoint":
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(Training, "take", one_round_a_try)
+    monkeypatch.setattr(trees, "save", one_round_a_try)
     for _ in range(3):
         with pytest.raises(KeyboardInterrupt):
             fclkit.run(scenario, "fedmgp", cache=True, **options)
@@ -182,6 +183,37 @@ def test_a_run_stopped_after_every_round_ends_the_same(
         assert torch.equal(*(run.models["fedmgp"].scores(x, own) for run in (whole, resumed)))
     for key in ("accuracy", "bytes_sent", "bytes_stored"):
         assert resumed.results["fedmgp"][key] == whole.results["fedmgp"][key]
+
+
+@pytest.fixture
+def with_weights(small, few_digits, tmp_path):
+    """A cached run on a ViT that always has the same path, and whose weights come from a seed."""
+    folder = shutil.copytree(small["vit"], tmp_path / "vit")
+
+    def run(seed):
+        generator, file = np.random.RandomState(seed), folder / "model.safetensors"
+        shapes = {key: w.shape for key, w in sorted(safetensors.numpy.load_file(file).items())}
+        weights = {key: np.float32(generator.normal(0, 0.5, size)) for key, size in shapes.items()}
+        safetensors.numpy.save_file(weights, file, {"format": "pt"})
+        scenario = Scenario.si_blurry(few_digits, tasks=2, clients=2)
+        settings = {"fedmgp": small | {"vit": folder}}
+        return fclkit.run(
+            scenario, "fedmgp", settings=settings, budget=(1, 1), device="cpu", cache=True
+        )
+
+    return run
+
+
+def test_new_weights_in_the_same_folder_are_not_answered_from_the_cache(with_weights):
+    assert [with_weights(seed).cached for seed in (0, 0, 1)] == [[], ["fedmgp"], []]
+
+
+def test_the_known_answer_of_this_version(with_weights):
+    """If it changes, raise `FedMGP.version`."""
+    model = with_weights(0).models["fedmgp"]
+    scores = model.scores(client(0, range(4)).x)
+    answer = float(scores[scores.isfinite()].abs().mean())
+    assert (model.version, answer) == (1, pytest.approx(12345.0, rel=1e-4))
 
 
 @pytest.mark.parametrize(

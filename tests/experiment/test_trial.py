@@ -1,15 +1,16 @@
-"""What the loop hands to a method that takes images or blocks."""
+"""What the loop hands to a method that takes images, blocks or a table."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_wine
+from sklearn.preprocessing import StandardScaler
 
 import fclkit
-from fclkit import Dataset, FclkitError, Scenario
+from fclkit import Dataset, FclkitError, Scenario, catalog
 from fclkit.data import lazy
-from fclkit.experiment import estimates, loop
 
 LABELS = np.array([0, 0, 1, 1, 2, 2])
 PLAIN = Dataset(np.zeros((6, 1)), LABELS, np.zeros((6, 1)), LABELS)
@@ -66,13 +67,23 @@ def test_only_the_batches_that_are_asked_for_are_decoded(monkeypatch):
     assert decoded == list(range(6, 12))
 
 
-def test_kept_images_come_back_from_a_checkpoint(tmp_path):
-    scenario, plan = Scenario.from_indices(DATA, SPLIT), loop.Plan(1, 1, 1, 0, torch.device("cpu"))
-    loop.Training(scenario, plan, "", Keeper()).run(tmp_path / "checkpoint")
-    second = loop.Training(scenario, plan, "", Keeper())
-    second.take = lambda step: None  # so that all it knows comes from the file
-    second.run(tmp_path / "checkpoint")
-    assert shades(second.method.kept[0][:]) == [0, 2]
+def test_kept_images_come_back_from_a_checkpoint():
+    stops = [KeyboardInterrupt]
+
+    class Stopped(Keeper):
+        version = 1
+
+        def client_step(self, clients, round):
+            if round.task and stops:
+                raise stops.pop()
+            assert round.task or stops  # the first task is not trained again
+            return super().client_step(clients, round)
+
+    scenario = Scenario.from_indices(DATA, SPLIT)
+    with pytest.raises(KeyboardInterrupt):
+        fclkit.run(scenario, Stopped, budget=(1, 1), cache=True)
+    model = fclkit.run(scenario, Stopped, budget=(1, 1), cache=True).models["Stopped"]
+    assert shades(model.kept[0][:]) == [0, 2, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -80,30 +91,64 @@ def test_kept_images_come_back_from_a_checkpoint(tmp_path):
     [(PLAIN, "holds only features"), (replace(DATA, test_images=SHADES), "one for each row")],
 )
 def test_missing_images_are_refused_before_any_method_runs(data, cause, monkeypatch):
-    monkeypatch.delattr(loop.Training, "started")
+    monkeypatch.setattr(catalog.METHODS["afcl"], "start", lambda self, setup: 1 / 0)
     with pytest.raises(FclkitError, match=f"Keeper .*{cause}"):
         fclkit.run(Scenario.from_indices(data, SPLIT), ["afcl", Keeper])
 
 
-def test_days_of_training_are_foretold_from_a_few_rows(digits, monkeypatch, capsys):
-    clock = [0.0]
-    monkeypatch.setattr(loop.time, "perf_counter", lambda: clock[0])
+def test_a_long_run_on_images_says_so_before_it_starts(capsys):
+    scenario = Scenario.from_indices(DATA, SPLIT)
+    fclkit.run(scenario, Keeper, budget=(2, 10), device="cpu")
+    assert "passes" not in capsys.readouterr().err
+    fclkit.run(scenario, Keeper, budget=(2, 10_000), device="cpu")
+    assert "120,000 passes" in capsys.readouterr().err
 
-    class Slow(Keeper):
+
+def wine(units=1.0, start=0.0):
+    """With a column of seconds from `start`, and one that is constant in the first task."""
+    x, y = load_wine(return_X_y=True)
+    generator = np.random.default_rng(0)
+    seconds, late = start + generator.integers(20, size=len(y)) + 5 * y, (y == 2) * x[:, 0]
+    x = np.column_stack([x, seconds, late]) * units
+    data = Dataset(x[::2], y[::2], x[1::2], y[1::2], columns=tuple("abcdefghijklmno"))
+    tasks = [np.flatnonzero(data.train_y < 2), np.flatnonzero(data.train_y == 2)]
+    return Scenario.from_indices(data, [[rows[::2], rows[1::2]] for rows in tasks])
+
+
+@pytest.mark.parametrize(
+    "name", ["fedae", "fedavg", "fedprox", "ewc", "glfc", "fedspace", "central"]
+)
+def test_the_units_of_a_table_do_not_change_a_trained_methods_predictions(name):
+    def run(scenario):
+        return fclkit.run(scenario, name, budget=(2, 3), device="cpu")
+
+    plain = run(wine())
+    x = torch.tensor(plain.scenario.data.standardised().test_x, dtype=torch.float32)
+    assert len(set(plain.predictions[name])) > 1
+    for other in (wine(start=1.7e9), wine(np.resize([1e9, 1, 1e-9], 15)), wine(1e9, 1.7e9)):
+        changed = run(other)
+        assert changed.predictions[name].tolist() == plain.predictions[name].tolist()
+        scores = (each.models[name].scores(x) for each in (plain, changed))
+        torch.testing.assert_close(*scores, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("takes", ["features", "standardised"])
+def test_a_users_method_gets_a_table_as_it_is_unless_it_asks(takes):
+    class OnTable(Keeper):
+        dtype = torch.float64
+
         def client_step(self, clients, round):
-            if not self.setup.rehearsal:
-                raise KeyboardInterrupt
-            clock[0] += 10 * len(clients[0].y)
-            return super().client_step(clients, round)
+            return [client.x for client in clients]
 
-        def other_seconds(self, arrivals):
-            return 8640 * arrivals
+        def scores(self, x, client=None):
+            self.tested = x
+            return torch.zeros(len(x), 3)
 
-    scenario = Scenario.from_indices(digits, [np.arange(864)])
-    with pytest.raises(KeyboardInterrupt):
-        fclkit.run(scenario, Slow, budget=(5, 4))
-    assert "about 3.0 days" in capsys.readouterr().err
-    assert clock[0] == 10 * sum(estimates.PROBE_ROWS[:2])
+    OnTable.takes, scenario = takes, wine()
+    data, model = scenario.data, fclkit.run(scenario, OnTable, device="cpu").models["OnTable"]
+    scaled = StandardScaler().fit(data.train_x).transform(data.test_x)
+    np.testing.assert_allclose(model.tested, data.test_x if takes == "features" else scaled)
+    assert model.setup.columns == (data.columns if takes == "features" else None)
 
 
 def test_a_method_that_takes_blocks_gets_them_and_otherwise_the_features():
