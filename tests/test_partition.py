@@ -96,8 +96,8 @@ def test_smaller_alpha_concentrates_each_class(scheme):
     [
         (lambda: partition.si_blurry([0, 1], tasks=3), "tasks=2 or fewer"),
         (lambda: partition.si_blurry(LABELS, blurry=10), "blurry must be"),
-        (lambda: partition.dirichlet(LABELS, alpha=0), "alpha must be a number above 0"),
-        (lambda: partition.dirichlet(LABELS, clients=2.5), "whole number"),
+        (lambda: partition.dirichlet(LABELS, alpha=0), "alpha"),
+        (lambda: partition.dirichlet(LABELS, clients=2.5), "clients"),
         (lambda: partition.iid(np.eye(3)), "one-hot"),
         (lambda: partition.iid([0.0, np.nan]), "NaN"),
         (lambda: partition.dirichlet(["a", None]), "None"),

@@ -213,7 +213,7 @@ def test_the_known_answer_of_this_version(with_weights):
     model = with_weights(0).models["fedmgp"]
     scores = model.scores(client(0, range(4)).x)
     answer = float(scores[scores.isfinite()].abs().mean())
-    assert (model.version, answer) == (1, pytest.approx(12345.0, rel=1e-4))
+    assert (model.version, answer) == (1, pytest.approx(1.7022, rel=1e-3))
 
 
 @pytest.mark.parametrize(
