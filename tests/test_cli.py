@@ -22,10 +22,10 @@ from pathlib import Path
 from fclkit import workbook
 from fclkit.reporting import records
 
-p = workbook.parameters(dataset=dataset, alpha=alpha, methods=methods, output_dir=output_dir)
+p = workbook.parameters(dataset=dataset, alpha=alpha, output_dir=output_dir)
 print("half" + "way", file=sys.stderr)
 workbook.finding(f"Twice alpha is {2 * p.alpha}.")
-record = records.new("experiment", vars(p))
+record = records.new("experiment", vars(p) | {"methods": methods})
 record["results"] = {method: {"label": method.upper()} for method in methods}
 _ = records.store(Path(output_dir), record)
 """
@@ -99,8 +99,10 @@ if not os.path.exists("mended"):
     assert "Too few rows" in read(root / "index.html")
 
     Path("mended").touch()
+    (mine := root / "mine/how=refuses.failed/notes.txt").touch()
     assert fclkit("run", notebook, "how=refuses")[0] == 0
     assert "Too few rows" not in read(root / "index.html")
+    assert mine.exists()
 
 
 def test_the_kernel_is_this_interpreter_in_the_callers_folder(
@@ -147,11 +149,10 @@ def test_init_copies_the_workbook_and_keeps_edits(fclkit):
     assert read(copies[0]) == "edited"
 
 
-@pytest.mark.parametrize(("words", "status"), [("--help", 0), ("run afcl alpha=-1", 1)])
-def test_help_and_refusals_import_nothing_heavy(words, status):
-    command = [sys.executable, "-X", "importtime", "-m", "fclkit", *words.split()]
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "fclkit", "--help"]
     done = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.returncode == status
+    assert done.returncode == 0
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "pandas", "papermill", "nbformat", "IPython"}

@@ -6,7 +6,7 @@ from fclkit import catalog, plots
 
 def test_each_built_in_method_has_its_own_colour_and_marker():
     for key in ("color", "marker"):
-        assert len({plots.look(name)[key] for name in catalog.BUILTINS}) == len(catalog.BUILTINS)
+        assert len({plots.look(name)[key] for name in catalog.METHODS}) == len(catalog.METHODS)
 
 
 def test_a_users_name_reaches_the_legend_as_text_and_undefined_values_are_gaps():

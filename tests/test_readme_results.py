@@ -45,7 +45,7 @@ def span(values, form=".1f"):
 
 
 def totals(entries, name="accuracy"):
-    return [entry.totals[name] for entry in entries]
+    return [entry[name].iloc[-1] for entry in entries]
 
 
 def tables(runs):
@@ -63,16 +63,16 @@ def tables(runs):
 def invariance(runs):
     for method in ("afcl", "afcl-recursive"):
         entries = [entry for dataset in TABLES["afcl"] for entry in runs("afcl", method, dataset)]
-        worst = max(entry.result["weight_error"] for entry in entries)
+        worst = max(entry.result.iloc[-1]["weight_error"] for entry in entries)
         yield f"1e{np.ceil(np.log10(worst)):.0f}"
-    yield from span([entry.curves["average_accuracy"][-1] for entry in runs("afcl", "afcl")], ".2f")
-    uneven = [entry.result for entry in runs("fedae", "afcl", "cifar10")]
+    yield from span(totals(runs("afcl", "afcl"), "average_accuracy"), ".2f")
+    uneven = totals(runs("fedae", "afcl", "cifar10"), "result")
     yield f"{np.mean([one['accuracy_if_balanced'] - one['accuracy'] for one in uneven]):.1f}"
 
 
 def fedae(runs):
     def curve(name, method="fedae"):
-        return np.mean([entry.curves[name] for entry in runs("fedae", method)], axis=0)
+        return np.mean([entry[name] for entry in runs("fedae", method)], axis=0)
 
     local = curve("task_aware.local_current")
     cited = {name: np.mean(rows["fedae"]) for name, rows in published.FEDAE_TABLES.items()}

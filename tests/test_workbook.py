@@ -1,4 +1,5 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
 from types import SimpleNamespace
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 import fclkit
 from fclkit import FclkitError, workbook
+from fclkit.data.options import Options
+from fclkit.reporting import notebooks, records
 from fclkit.reporting.page import markdown
 
 DEFAULTS = "alpha = 0.1\nseed = 0\n"
@@ -61,6 +64,45 @@ def test_a_wrong_device_or_backbone_stops_the_first_cell(given, message):
         workbook.parameters(**given)
 
 
+@pytest.fixture
+def pets(tmp_path):
+    rows = [f"{n * n % 17},{'fm'[n % 3 % 2]},pet {n},{n % 2}" for n in range(40)]
+    (tmp_path / "pets.csv").write_text("\n".join(["weight,sex,name,label", *rows]))
+    return tmp_path / "pets.csv"
+
+
+def test_load_reads_as_the_parameters_say(pets):
+    options = {"categories": "sex", "ignore": "name", "seed": 3}
+    p = workbook.parameters(dataset=pets, label=None, size="mine", **options)
+    assert workbook.load(p, size=None).fingerprint == fclkit.load(pets, **options).fingerprint
+
+
+def test_reading_options_are_checked_where_a_notebook_has_them_all():
+    mine = {"dataset": "digits", "size": 0.5, "task": 3, "group": [1], "client": -1, "keep": True}
+    assert vars(workbook.parameters(**mine)) == mine
+    defaults = dict.fromkeys(Options.model_fields) | Options().model_dump(exclude={"keep"})
+    p = workbook.parameters(**defaults | {"ignore": "a,b"})
+    assert (p.ignore, p.keep, p.categories) == (["a", "b"], None, None)
+    with pytest.raises(FclkitError, match="size"):
+        workbook.parameters(**defaults | mine)
+
+
+def test_an_injected_reading_option_is_used_and_stored_or_else_refused(pets, monkeypatch):
+    history = ["dataset = 'digits'", '# Parameters\ncategories = "sex"\nignore = ["name"]\n']
+    monkeypatch.setattr(workbook, "get_ipython", lambda: SimpleNamespace(user_ns={"In": history}))
+    p = workbook.parameters(dataset=pets, output_dir=pets.parent)
+    with pytest.raises(FclkitError, match="workbook.load"):
+        workbook.save("afcl", p)
+    assert workbook.load(p).train_x.shape[1] == 3
+    workbook.save("afcl", p)
+    (record,) = stored(pets.parent)
+    assert record["parameters"] == {
+        "dataset": "pets.csv",
+        "categories": ["sex"],
+        "ignore": ["name"],
+    }
+
+
 def test_a_verdict_holds_no_measured_digits(capsys):
     workbook.check("gap", 1.234e-12, below=1e-9)
     assert capsys.readouterr().out == "✓ gap: below 1e-09\n"
@@ -82,11 +124,13 @@ def test_a_users_words_stay_text(words):
     assert unescape(inside) == f"Of {words}."
 
 
-def save(root, method, data="f00", rows=(0, 1), network="pixels", **changed):
+def save(root, method, data="f00", rows=(0, 1), network="pixels", columns=None, **changed):
     values = {"dataset": "digits", "tasks": None, "methods": [method], "settings": None}
     run = SimpleNamespace(
         scenario=SimpleNamespace(
-            tasks=1, train=[[np.array(rows)]], data=SimpleNamespace(fingerprint=data)
+            tasks=1,
+            train=[[np.array(rows)]],
+            data=SimpleNamespace(fingerprint=data, columns=columns),
         ),
         results={method: {"environment": {"data": data}}},
         data_record={"name": "digits", "backbone": network},
@@ -125,6 +169,24 @@ def test_a_built_in_dataset_joins_whatever_its_rounding(tmp_path):
     save(tmp_path, "second", data="ba4", classes=None)
     (record,) = stored(tmp_path)
     assert list(record["results"]) == record["parameters"]["methods"] == ["first", "second"]
+
+
+def test_a_later_method_joins_a_committed_run(tmp_path):
+    folder = "afcl/cifar100_alpha=0.1_tasks=5_clients=5_seed=0"
+    shutil.copytree(notebooks.COMMITTED / folder, tmp_path / folder)
+    (old,) = stored(tmp_path)
+    newer = {"methods": ["mine"], "task": None, "missing": "refuse", "preprocessing": "antialiased"}
+    new = {"parameters": old["parameters"] | newer, "results": {"mine": {}}}
+    records.store(tmp_path, old | new | {"data": old["data"] | {"table": False}})
+    (record,) = stored(tmp_path)
+    assert record["results"] == old["results"] | {"mine": {}}
+
+
+def test_a_standardised_table_does_not_join_the_same_table_as_it_stood(tmp_path, pets):
+    save(tmp_path, "first", dataset=str(pets))
+    for method in ("second", "third"):
+        save(tmp_path, method, dataset=str(pets), columns=["weight"])
+    assert [len(record["results"]) for record in stored(tmp_path)] == [1, 2]
 
 
 @pytest.mark.parametrize("name", ["dataset", "backbone"])

@@ -79,7 +79,7 @@ def check(given: Mapping[str, Any], types: Mapping[str, Any] = TYPES) -> dict[st
 def _check_methods(values: Mapping[str, Any]) -> dict[str, Any]:
     from fclkit import catalog  # and so torch, which a notebook without methods need not wait for
 
-    checked = {}
+    checked: dict[str, Any] = {}
     if (methods := values.get("methods")) is not None:
         methods = checked["methods"] = catalog.check_methods(methods)
     model = catalog.check_model(values.get("model"), methods)

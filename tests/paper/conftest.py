@@ -2,13 +2,15 @@
 
 from types import SimpleNamespace
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 
 import fclkit
 from fclkit import workbook
 from fclkit.paper import grid, reproduce, running
 from fclkit.paper.grid import Cell
-from fclkit.reporting import figures, records
+from fclkit.reporting import figures, identity
 
 
 @pytest.fixture
@@ -39,7 +41,12 @@ def ran(monkeypatch, digits, small_grid):
             log.append((p.seed, p.methods))
             run = fclkit.run(fclkit.Scenario.si_blurry(digits, seed=p.seed), p.methods)
             workbook.save("afcl", p, run)
-            on_stored(root / "afcl" / records.folder_name(vars(p) | {"output_dir": None}))
+            folder = root / "afcl" / identity.folder_name(job.parameters)
+            cell = new_code_cell(
+                f"methods = {p.methods}", metadata={"tags": ["injected-parameters"]}
+            )
+            nbformat.write(new_notebook(cells=[cell]), folder / "report.ipynb")
+            on_stored(folder)
         return 0
 
     for module in (running, reproduce):

@@ -11,9 +11,9 @@ from fclkit.reporting.notebooks import COMMITTED
 
 
 def test_every_result_can_be_read_and_is_in_the_index():
-    runs, problems = collect.scan(COMMITTED)
-    assert runs
-    assert not problems
+    runs = collect.scan(COMMITTED)
+    assert runs.folders
+    assert not runs.problems
     assert not index.outdated(COMMITTED), "Run `fclkit index reports/paper`."
 
 

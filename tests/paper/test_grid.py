@@ -45,6 +45,6 @@ def test_every_cell_is_a_run_that_the_notebooks_take():
 
 def test_the_commands_in_the_index_cover_the_grid_once(tmp_path):
     rows = stored.planned(tmp_path)
-    parts = [grid.select(shlex.split(row.command)[2:-1]) for row in rows]
+    parts = [grid.select(shlex.split(row["command"])[2:-1]) for row in rows]
     assert Counter(cell for part in parts for cell in part) == Counter(grid.cells())
-    assert {row.state for row in rows} == {"not run"}
+    assert {row["done"] for row in rows} == {0}

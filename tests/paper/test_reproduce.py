@@ -61,6 +61,12 @@ def test_an_altered_result_fails_though_the_index_follows_it(command, committed,
     assert "1 of 2 results agree" in done.output
 
 
+def test_a_metric_that_our_result_predates_is_not_compared(command, committed):
+    alter(committed, lambda results: results["ncm"].pop("retention"))
+    stored.index(committed)
+    assert command().exit_code == 0
+
+
 def test_an_altered_result_outside_the_slice_fails_too(command, committed):
     alter(committed, lambda results: results["afcl"].update(accuracy=99), seed=1)
     done = command()

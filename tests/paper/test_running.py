@@ -1,12 +1,10 @@
 import json
 from dataclasses import replace
 
-import nbformat
 import pytest
 import torch
 
 from fclkit.paper import grid, running, stored
-from fclkit.paper.grid import Cell
 
 
 def edit(root, change, seed=0):
@@ -26,13 +24,20 @@ def test_it_skips_method_by_method(ran, small_grid, tmp_path):
 
 def test_a_stale_result_is_listed_and_rerun_only_on_request(ran, small_grid, tmp_path, capsys):
     running.run(small_grid, tmp_path)
-    edit(tmp_path, lambda record: record["results"]["ncm"]["environment"].update(code="old"))
+    edit(tmp_path, lambda record: record["results"]["ncm"]["environment"].update(version=0))
     running.run(small_grid, tmp_path)
     assert "seed=0: ncm\n" in capsys.readouterr().out
     assert len(ran) == 2
     for _ in range(2):
         running.run(small_grid, tmp_path, stale=True)
     assert ran[2:] == [(0, ["ncm"])]
+
+
+def test_a_result_without_a_version_is_of_the_first(ran, small_grid, tmp_path):
+    running.run(small_grid[:1], tmp_path)
+    edit(tmp_path, lambda record: record["results"]["afcl"]["environment"].pop("version"))
+    running.run(small_grid[:1], tmp_path, stale=True)
+    assert len(ran) == 1
 
 
 @pytest.mark.parametrize(
@@ -95,14 +100,12 @@ def test_the_index_says_what_is_not_run(ran, small_grid, tmp_path):
     assert "fclkit paper" not in stored.index(tmp_path).read_text(encoding="utf-8")
 
 
-def test_the_report_that_shows_most_is_kept(ran, small_grid, tmp_path):
-    running.run(small_grid[:1], tmp_path)
-    found = stored.find(tmp_path, small_grid)
-    report = tmp_path / found[Cell("afcl", "digits", "afcl", 0, 0.1, 5)].folder / "report.ipynb"
-    for methods in (["ncm"], ["afcl", "ncm"], ["afcl"], ["ncm", "lda", "joint"]):
-        cell = nbformat.v4.new_code_cell(
-            f"methods = {methods}", metadata={"tags": ["injected-parameters"]}
-        )
-        nbformat.write(nbformat.v4.new_notebook(cells=[cell]), report)
-        stored.keep_notebooks(tmp_path, found)
-    assert "['afcl', 'ncm']" in (tmp_path / "afcl" / "digits.ipynb").read_text(encoding="utf-8")
+def test_the_report_that_shows_most_is_kept_but_never_over_the_users_own(ran, small_grid, tmp_path):
+    kept = tmp_path / "afcl" / "digits.ipynb"
+    for words in (["seed=0", "methods=ncm"], ["seed=1"], ["seed=0"]):
+        running.run(grid.select(words), tmp_path)
+    assert "['afcl', 'ncm']" in kept.read_text(encoding="utf-8")
+    kept.write_text(mine := '{"cells": [], "metadata": {}}', encoding="utf-8")
+    next(tmp_path.glob("afcl/*seed=1/result.json")).unlink()
+    running.run(small_grid, tmp_path)
+    assert kept.read_text(encoding="utf-8") == mine

@@ -2,7 +2,11 @@
 
 import json
 
+import pandas as pd
 import pytest
+
+from fclkit.reporting import figures
+from fclkit.reporting.index import build_index
 
 
 def result(label, accuracy, kind, /, **changes):
@@ -54,3 +58,28 @@ def stored(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The titles of the figures drawn so far. Drawing is slow, so a file holds its stamp alone."""
+    titles = []
+
+    def draw(chart, stamp):
+        titles.append(chart.title)
+        return dict.fromkeys((".pdf", ".png"), stamp.encode())
+
+    monkeypatch.setattr(figures, "draw", draw)
+    return titles
+
+
+@pytest.fixture
+def table(tmp_path, drawn):
+    """Builds the index of tmp_path, and reads one of its tables."""
+
+    def read(name="scores"):
+        build_index(tmp_path)
+        (path,) = tmp_path.glob(f"tables/*_{name}.csv")
+        return pd.read_csv(path)
+
+    return read

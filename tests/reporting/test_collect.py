@@ -63,6 +63,8 @@ def test_missing_and_empty_folders(tmp_path):
         (lambda text: text.replace("[90, 51]", "[90]"), "damaged"),
         (lambda text: text.replace("[90, 51]", '[90, "high"]'), "damaged"),
         (lambda text: text.replace("4.0", "Infinity"), "damaged"),
+        (lambda text: text.replace('"accuracy": 50', '"accuracy": true'), "damaged"),
+        (lambda text: text.replace('"label"', '"evaluation": "later", "label"'), "later"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade"),
     ],
 )
@@ -70,9 +72,9 @@ def test_a_bad_file_is_named_and_the_others_count(stored, tmp_path, spoil, cause
     stored("good")
     bad = stored("bad")
     bad.write_text(spoil(bad.read_text()))
-    with pytest.warns(UserWarning, match=f"bad/result.json .*{cause}"):
+    with pytest.warns(UserWarning, match=f"bad/result.json.*{cause}"):
         assert list(fclkit.results(tmp_path).run) == ["good"]
-    assert str(tmp_path) not in collect.scan(tmp_path)[1][0]
+    assert str(tmp_path) not in collect.scan(tmp_path).problems[0]
 
 
 def test_a_failed_run_is_named(tmp_path):

@@ -2,27 +2,41 @@ import re
 
 import matplotlib
 import pytest
+from matplotlib.figure import Figure
 
 from fclkit import plots
 from fclkit.reporting import averaging, collect, figures
 
 
+def charts(root):
+    (comparison,) = averaging.comparisons(collect.scan(root).frame)
+    return figures.charts(comparison, "a")[0]
+
+
 def test_column_wide_and_the_same_bytes_whatever_the_style_or_date(stored, tmp_path, monkeypatch):
     stored("a", kind="fedae", method=r"_my $\undefined$ 中")
-    (comparison,) = averaging.compare(collect.scan(tmp_path)[0][0].entries)
-    figure = figures.figures(comparison)[0][-1]
-    first = figures.draw(figure, "stamp")
+    chart = charts(tmp_path)["a_table7"]
+    first = figures.draw(chart, "stamp")
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")
     with matplotlib.rc_context({"savefig.bbox": "tight", "axes.linewidth": 9}):
-        assert figures.draw(figure, "stamp") == first
+        assert figures.draw(chart, "stamp") == first
         assert matplotlib.rcParams["axes.linewidth"] == 9
     width = re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", first[".pdf"])[1]
     assert float(width) == pytest.approx(3.3 * 72)
     assert b"/Type3" not in first[".pdf"]
 
 
-def test_lines_differ_without_colour_and_methods_keep_their_look():
-    methods = ["fedprox"] * (figures.MOST_LINES - 1) + ["afcl"]
-    looks = figures.distinct([plots.look(method) for method in methods])
-    assert len({look["marker"] for look in looks}) == len(methods)
-    assert (looks[0], looks[-1]) == (plots.look("fedprox"), plots.look("afcl"))
+def test_lines_show_their_own_means_and_differ_without_colour(stored, tmp_path, monkeypatch):
+    for mu in range(18):
+        stored(f"{mu}", mu, own={"settings": {"mu": mu}})
+    stored("afcl", 70, method="afcl")
+    pages = []
+    monkeypatch.setattr(Figure, "savefig", lambda page, *_, **options: pages.append(page))
+    figures.draw(charts(tmp_path)["a_average_accuracy"], "stamp")
+    lines, labels = pages[0].axes[0].lines, pages[0].legends[0].texts
+    ends = {
+        text.get_text(): line.get_xydata()[-1, 1] for text, line in zip(labels, lines, strict=True)
+    }
+    assert ends == {"afcl": 71} | {f"FedProx (features), mu={mu}": mu + 1 for mu in range(18)}
+    assert len({line.get_marker() for line in lines}) == 19
+    assert lines[0].get_marker() == plots.look("afcl")["marker"]

@@ -11,23 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fclkit import FclkitError
-from fclkit.reporting import figures, index
+from fclkit.reporting import figures
 from fclkit.reporting.index import build_index
 
 DRAW = figures.draw
-
-
-@pytest.fixture(autouse=True)
-def drawn(monkeypatch):
-    """The figures drawn so far. Drawing is slow, so a file holds its stamp alone."""
-    names = []
-
-    def draw(figure, stamp):
-        names.append(figure.name)
-        return dict.fromkeys((".pdf", ".png"), stamp.encode())
-
-    monkeypatch.setattr(figures, "draw", draw)
-    return names
+pytestmark = pytest.mark.usefixtures("drawn")
 
 
 def files(root):
@@ -108,7 +96,7 @@ def test_a_figure_is_drawn_again_only_when_it_changes(stored, tmp_path, drawn):
     build_index(tmp_path)
     stored("a", own={"retention": [None, 1]})
     build_index(tmp_path)
-    assert drawn == ["average_accuracy", "retention", "retention"]
+    assert drawn == ["Average accuracy", "Retention", "Retention"]
 
 
 def test_stale_exports_go_and_the_users_files_stay(stored, tmp_path, monkeypatch):
@@ -129,13 +117,23 @@ def test_stale_exports_go_and_the_users_files_stay(stored, tmp_path, monkeypatch
     assert set(left) == {"README-fclkit.md", "index-fclkit.html", *mine}
 
 
+def test_a_users_csv_under_one_of_our_names_stays(stored, tmp_path):
+    stored("a")
+    (tmp_path / "tables").mkdir()
+    mine = tmp_path / "tables/afcl_digits_scores.csv"
+    mine.write_text("Mine")
+    for _ in range(2):
+        build_index(tmp_path)
+    assert mine.read_text() == "Mine"
+
+
 def test_a_large_sweep_has_all_its_rows_and_few_figures(stored, tmp_path, drawn):
     for alpha in range(30):
         stored(f"{alpha}", alpha=alpha)
     stored("other", dataset="mnist")
     html = build_index(tmp_path).read_text("utf-8")
-    assert len(drawn) == index.MOST_FIGURES
-    assert "Not drawn: 22 figures" in html
+    assert len(drawn) == 2 * (6 + 1)
+    assert "first 6 conditions" in html
     assert (tmp_path / "figures/afcl_mnist_retention.pdf").exists()
     assert len((tmp_path / "tables/afcl_digits_scores.csv").read_bytes().splitlines()) == 31
 

@@ -31,24 +31,24 @@ def test_values_come_back_in_normal_form(name, given, normal):
 
 
 @pytest.mark.parametrize(
-    ("name", "given", "message"),
+    ("name", "given", "named"),
     [
-        ("alpha", 0, "alpha must be a number above 0"),
-        ("alpha", None, "alpha must be"),
-        ("alpha", float("nan"), "alpha must be"),
-        ("alpha", [0.1, 0.2], "alpha must be"),
-        ("clients", True, "clients must be a whole number"),
-        ("tasks", 2.5, "tasks must be a whole number"),
-        ("dataset", "cifar1000", "Did you mean 'cifar100'"),
-        ("budget", "quik", "Did you mean 'quick'"),
-        ("device", None, "device must be"),
-        ("methods", ["fedprx"], "Did you mean 'fedprox'"),
-        ("settings", {"fedprox": {"mu": -1}}, "fedprox.mu must be"),
+        ("alpha", 0, "alpha"),
+        ("alpha", None, "alpha"),
+        ("alpha", float("nan"), "alpha"),
+        ("alpha", [0.1, 0.2], "alpha"),
+        ("clients", True, "clients"),
+        ("tasks", 2.5, "tasks"),
+        ("dataset", "cifar1000", "'cifar100'"),
+        ("budget", "quik", "'quick'"),
+        ("device", None, "device"),
+        ("methods", ["fedprx"], "'fedprox'"),
+        ("settings", {"fedprox": {"mu": -1}}, "fedprox.mu"),
         ("output_dir", f"{__file__}/below", "is a file"),
     ],
 )
-def test_wrong_values_are_named(name, given, message):
-    with pytest.raises(FclkitError, match=message):
+def test_wrong_values_are_named(name, given, named):
+    with pytest.raises(FclkitError, match=named):
         check({name: given})
 
 

@@ -3,13 +3,14 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fclkit.reporting import records
+from fclkit.reporting import identity, records
 
 
 def test_a_folder_name_reads_like_the_command():
     parameters = {"seed": 0, "gamma": 10.0, "blurry": 0.1, "alpha": 0.1, "dataset": "cifar100"}
     parameters |= {"methods": ["afcl"], "label": None, "settings": {"fedprox": {"mu": 1e-5}}}
-    assert records.folder_name(parameters) == "cifar100_alpha=0.1_seed=0_gamma=10_fedprox.mu=1e-05"
+    parameters |= {"missing": "refuse", "preprocessing": "antialiased", "ignore": None}
+    assert identity.folder_name(parameters) == "cifar100_alpha=0.1_seed=0_gamma=10_fedprox.mu=1e-05"
 
 
 @given(st.text(), st.text())
@@ -18,7 +19,7 @@ def test_a_folder_name_reads_like_the_command():
 @example("a" * 300, "a" * 301)
 @example("a/b", "a:b")
 def test_names_stay_apart_and_valid_on_windows(first, second):
-    names = [records.safe_name(text) for text in (first, second)]
+    names = [identity.safe_name(text) for text in (first, second)]
     assert (names[0] == names[1]) == (first == second)
     for name in names:
         assert re.fullmatch(r"[a-z0-9_=.,+-]{1,90}", name)

@@ -46,6 +46,7 @@ def test_dotted_names_are_settings(given):
     ("word", "values"),
     [
         ("alpha=1,1.0,1e0", [1.0]),
+        ("tasks=1e1", [10]),
         ("label=007", ["007"]),
         ("label=None", [None]),
         ("label='None'", ["None"]),
@@ -82,7 +83,7 @@ def test_a_file_that_exists_is_taken_as_typed(given, name):
         (["methods=afcl", "fedprox.mu=1"], "Add it to methods"),
         (["settings=3", "fedprox.mu=1"], "cannot be added"),
         (["rate=fast"], "rate must be a number"),
-        (["verbose=maybe"], "true or false"),
+        (["verbose=maybe"], "verbose must be"),
         (["output_dir=x"], "--out x"),
         (["alpha", "0.2"], "name=value"),
         (["other.ipynb"], "There is no notebook"),
@@ -93,6 +94,36 @@ def test_a_file_that_exists_is_taken_as_typed(given, name):
 def test_mistakes_are_named(given, words, message):
     with pytest.raises(FclkitError, match=message):
         given(*words)
+
+
+@pytest.mark.parametrize(
+    ("word", "values"),
+    [
+        ("categories=sex,ward", [["sex", "ward"]]),
+        ("categories=[sex,ward]", [["sex", "ward"]]),
+        ("ignore=none,[a],[b,c]", [None, ["a"], ["b", "c"]]),
+        ('keep=007,1.50,"a,b"', [["007", "1.50", "a,b"]]),
+        ("keep=007", [["007"]]),
+        ("ignore=[]", [None]),
+        ("encoding=1251", ["1251"]),
+        ("size=32,64", [32, 64]),
+        ("missing=refuse,indicate", ["refuse", "indicate"]),
+    ],
+)
+def test_a_notebook_that_loads_takes_reading_options_undeclared(write_notebook, word, values):
+    notebook = write_notebook("a.ipynb", PARAMETERS, "workbook.load(workbook.parameters())")
+    assert [job.given[word.partition("=")[0]] for job in plan([notebook, word])] == values
+    with pytest.raises(FclkitError, match="size must"):
+        plan([notebook, "size=0.5"])
+
+
+def test_a_users_notebook_keeps_its_own_meaning_of_those_names(write_notebook):
+    defaults = 'dataset = "digits"\nsize = 0.5\nkeep = 1\ntask = 0'
+    notebook = write_notebook("a.ipynb", defaults, "workbook.parameters()")
+    given = [job.given for job in plan([notebook, "size=0.1", "keep=1,2", "task=3"])]
+    assert given == [{"size": 0.1, "keep": keep, "task": 3} for keep in (1, 2)]
+    with pytest.raises(FclkitError, match="Unknown parameter 'ignore'"):
+        plan([notebook, "ignore=a"])
 
 
 def test_a_name_goes_to_the_notebooks_that_have_it(write_notebook):

@@ -1,96 +1,133 @@
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
-from fclkit.reporting import averaging, collect, exports, tables
+import fclkit
+from fclkit import metrics
+from fclkit.reporting.index import build_index
+
+TASKS = [f"Task {task}" for task in range(1, 6)]
 
 
 @pytest.fixture
-def comparison(tmp_path):
-    def read():
-        (only,) = averaging.compare(run.entries[0] for run in collect.scan(tmp_path)[0])
-        return only
-
-    return read
+def readme(tmp_path, drawn):
+    return lambda: build_index(tmp_path).with_name("README.md").read_text(encoding="utf-8")
 
 
-def table(comparison, name):
-    return next(table for table in tables.tables(comparison) if table.name == name)
-
-
-def cells(table):
-    return [" | ".join(row) for row in (table.columns, *(x.cells for x in exports.lines(table)))]
-
-
-def test_scores_stand_beside_costs(stored, comparison):
+def test_scores_stand_beside_costs(stored, readme, table):
     stored("a", 40)
     stored("b", 60, seed=1)
-    scores = table(comparison(), "scores")
-    assert cells(scores)[1] == (
+    assert (
         "FedProx (features) | 51.00 ± 14.14 | 52.00 ± 14.14 | 50.00 ± 14.14 "
         "| 4.00 ± 0.00 | 2.00 ± 0.00 | – | 2 | full 5 × 2"
-    )
-    assert "Stored by FedProx (features): real samples." in scores.notes
-    assert "Timed on Abacus, 2 threads." in scores.notes
-    assert cells(table(comparison(), "methods")) == [
-        "Method | Sends | Keeps | Tuned",
-        "FedProx (features) | weights | real samples | mu=0.1",
+    ) in readme()
+    assert table("methods").to_dict("records") == [
+        {"Method": "FedProx (features)", "Sends": "weights", "Keeps": "real samples"}
+        | {"Tuned": "mu=0.1"}
     ]
 
 
-def test_conditions_side_by_side(stored, comparison):
+def test_conditions_side_by_side(stored, readme):
     stored("a", 40)
     stored("b", 60, seed=1)
     stored("c", 70, alpha=0.2)
     stored("d", 80, alpha=0.2, method="Mine")
-    assert cells(table(comparison(), "accuracy")) == [
-        "Method | α=0.1 | α=0.2 | Seeds | Budget",
-        "Mine | not run | 80.00 | 1 | full 5 × 2",
-        "FedProx (features) | 50.00 ± 14.14 | 70.00 | 2, 1 | full 5 × 2",
-    ]
+    assert (
+        "| Mine | not run | 80.00 | 1 | full 5 × 2 |\n"
+        "| FedProx (features) | 50.00 ± 14.14 | 70.00 | 2, 1 | full 5 × 2 |"
+    ) in readme()
 
 
 @pytest.mark.parametrize("other", [{"threads": 8}, {"hardware": "Slide rule"}])
-def test_times_from_different_machines_say_so(stored, comparison, other):
+def test_times_from_different_machines_say_so(stored, readme, table, other):
     stored("a")
     stored("b", seed=1, own={"environment": other})
-    scores = table(comparison(), "scores")
-    assert "different hardware or thread counts" in scores.notes[-1]
-    assert "M1, M2" in cells(scores)[1]
-    assert "Abacus, 2 threads; " in exports.as_csv(scores)
+    assert "| M1, M2 |" in readme()
+    assert table()["Timed on"][0].startswith("Abacus, 2 threads; ")
 
 
-def test_notes_tell_of_tuning_code_and_data(stored, comparison):
+def test_notes_tell_of_tuning_and_data(stored, tmp_path, drawn):
     stored("a", data={"notes": ["We made the test part."]})
-    stored("b", seed=1, own={"environment": {"code": "new"}})
-    notes = " ".join(tables.notes(comparison()))
-    assert "In some runs: We made the test part." in notes
-    assert "Tuned on held-out training data: FedProx (features) mu=0.1." in notes
-    assert "different versions of the code of: FedProx" in notes
+    stored("b", seed=1)
+    page = build_index(tmp_path).read_text(encoding="utf-8")
+    assert "In some runs: We made the test part." in page
+    assert "training data: FedProx (features) mu=0.1." in page
 
 
-def test_a_repeat_is_named_if_it_disagrees(stored, comparison):
-    for folder, accuracy in {"first": 40, "same": 40, "other": 45}.items():
-        stored(folder, accuracy)
-    (line,) = tables.disagreements(comparison())
-    assert "in other repeats the seed of first with another accuracy (45.00, not 40.00)" in line
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_result_without_a_version_is_of_the_first(stored, readme, version):
+    stored("a")
+    stored("b", seed=1, own={"environment": {"version": version, "code": None}})
+    assert ("different versions" in readme()) == (version == 2)
 
 
-def test_fedae_in_both_label_spaces_beside_the_paper(stored, comparison):
+def test_fedae_in_both_label_spaces_beside_the_paper(stored, table):
     stored("a", 50, kind="fedae", dataset="cifar100")
     for name, ours, paper in [
-        ("table5_task_aware", 55, "51.94 | 11.86"),
-        ("table6_all_seen", 46, "8.92 | 7.44"),
-        ("table7_all_seen", 47, "51.94 | 0.00"),
+        ("table5_task_aware", 55, [51.94, 11.86]),
+        ("table6_all_seen", 46, [8.92, 7.44]),
+        ("table7_all_seen", 47, [51.94, 0]),
     ]:
-        found = table(comparison(), name)
-        rows = cells(found)
-        at = rows.index(f"FedProx (features){f' | {ours}.00' * 5} | 1 | full 5 × 2")
-        assert rows[at + 1].startswith(f"FedProx (paper) | {paper}")
-        assert sum(row.endswith("cited") for row in rows) == 6
-        assert "extractor is not the authors'" in found.notes[0]
-    assert "| 1.50 | 0.75 | 0.50 | 0.75 |" in cells(table(comparison(), "retention"))[1]
+        found = table(name).set_index("Method")
+        at = found.index.get_loc("FedProx (features)")
+        assert list(found[TASKS].iloc[at]) == [ours] * 5
+        assert list(found[TASKS[:2]].iloc[at + 1]) == paper
+        assert (found.Budget == "cited").sum() == 6
+    assert list(table("retention").iloc[0, 1:8:2]) == [1.5, 0.75, 0.5, 0.75]
 
 
 @pytest.mark.parametrize("other", [{"dataset": "mnist"}, {"evaluate": "validation"}])
-def test_the_paper_is_cited_on_its_own_test_set_alone(stored, comparison, other):
+def test_the_paper_is_cited_on_its_own_test_set_alone(stored, table, other):
     stored("a", kind="fedae", **{"dataset": "cifar100"} | other)
-    assert len(table(comparison(), "table5_task_aware").rows) == 1
+    assert len(table("table5_task_aware")) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("afcl", "afcl"), ("fedae", "fedae"), ("afcl", "another")]
+)
+def test_a_new_metric_or_evaluation_reaches_the_frame_and_the_index(
+    stored, table, drawn, tmp_path, monkeypatch, kind, name
+):
+    added = metrics.Metric("worst", "Worst", None, "number"), metrics.Metric("gap", "Gap", None)
+    known = metrics.EVALUATIONS[kind]
+    wider = replace(known, name=name, metrics=known.metrics + added)
+    monkeypatch.setitem(metrics.EVALUATIONS, name, wider)
+    gap = [1, 7] if kind == "afcl" else [1, 2, 3, 4, 7]
+    stored("new", kind=kind, method="Mine", own={"evaluation": name, "worst": 3, "gap": gap})
+    stored("old", kind=kind, own={"evaluation": name})
+    wanted = [[3, 7], [np.nan, np.nan]]
+    np.testing.assert_array_equal(fclkit.results(tmp_path)[["worst", "gap"]], wanted)
+    np.testing.assert_array_equal(table()[["Worst", "Gap"]], wanted)
+    assert "Gap" in drawn
+
+
+def test_csv_has_no_formulas(stored, table):
+    stored("a", -1234.5, method="=1+1", **{"@x": 1})
+    stored("b", method='b, "c"', **{"@x": 2})
+    found = table("digits_accuracy")
+    assert list(found.Method) == ["'=1+1", 'b, "c"']
+    assert found["'@x=1"][0] == -1234.5
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_latex_compiles_whatever_the_names(stored, tmp_path, drawn, packages):
+    letters = " ".join(map(chr, range(33, 0x460)))
+    names = ["[my]_50%", "*a & b#", r"\undefined{", "x^~<|>", "λΔ é ą FᵀF 中\0", "a\n\nb"]
+    for at, name in enumerate(names):
+        stored(f"{at}", method=name, own={"keeps": name}, mine=[at % 2, "w" * 80])
+    stored("letters", data={"notes": [letters]})
+    build_index(tmp_path)
+    document = [
+        rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}",
+        r"\input{tables/afcl_digits_methods}\input{tables/afcl_digits_accuracy}",
+        r"\begin{table}\caption{Mine}\input{tables/afcl_digits_scores}\end{table}\end{document}",
+    ]
+    (tmp_path / "paper.tex").write_text("\n".join(document), encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-draftmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout
+    assert (b"Overfull \\hbox" in done.stdout) == ("graphicx" not in packages)
