@@ -91,7 +91,7 @@ def test_an_injected_reading_option_is_used_and_stored_or_else_refused(pets, mon
     history = ["dataset = 'digits'", '# Parameters\ncategories = "sex"\nignore = ["name"]\n']
     monkeypatch.setattr(workbook, "get_ipython", lambda: SimpleNamespace(user_ns={"In": history}))
     p = workbook.parameters(dataset=pets, output_dir=pets.parent)
-    with pytest.raises(FclkitError, match="workbook.load"):
+    with pytest.raises(FclkitError, match=r"workbook\.load"):
         workbook.save("afcl", p)
     assert workbook.load(p).train_x.shape[1] == 3
     workbook.save("afcl", p)
