@@ -20,6 +20,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 refresh: $(READY)
 	$(BIN)/python -m fclkit.reporting.refresh $(NOTEBOOKS)

@@ -38,6 +38,7 @@ def pytest_collectstart(collector):
 def pytest_runtest_setup(item):
     if item.path.suffix == ".ipynb":  # nbval takes no fixtures, and its kernel starts next
         os.environ["FCLKIT_CACHE"] = str(Path(item.config.stash[NOTEBOOK_CACHES], item.path.stem))
+        os.environ["FCLKIT_STATE"] = os.environ["FCLKIT_CACHE"]
     if item.get_closest_marker("cuda"):
         import torch
 
@@ -49,6 +50,7 @@ def pytest_runtest_setup(item):
 def empty_cache(tmp_path_factory, monkeypatch):
     cache = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("FCLKIT_CACHE", str(cache))
+    monkeypatch.setenv("FCLKIT_STATE", str(tmp_path_factory.mktemp("state")))
     return cache
 
 

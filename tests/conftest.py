@@ -1,6 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
+
+from fclkit import FclkitError
+from fclkit.cli import app
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +35,37 @@ def tiny_transformer(tmp_path_factory):
         return folder
 
     return save
+
+
+class Commands:
+    """The command line, in this process and in an empty folder."""
+
+    def __call__(self, line):
+        return CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+    def ok(self, line):
+        result = self(line)
+        assert result.exit_code == 0, result.output
+        return result
+
+    def refused(self, line, words):
+        """It ends in one message, prints no data and changes no file."""
+        before = self._files()
+        result = CliRunner().invoke(app, line.split())
+        with pytest.raises(FclkitError, match=words):
+            raise result.exception or AssertionError("it was accepted")
+        assert not result.stdout
+        assert self._files() == before
+
+    def upload(self, name, table, options=""):
+        table.to_csv(f"{name}.csv", index=False)
+        return self.ok(f"client {name}.csv --out {name}.up {options}")
+
+    def _files(self):
+        return {p: p.read_bytes() for p in Path().iterdir() if p.is_file() and p.suffix != ".lock"}
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Commands()

@@ -1,5 +1,7 @@
 """Words that messages, a run's own tables and the index have in common."""
 
+from collections.abc import Sequence
+
 SOURCES = {"paper": "the paper's", "tuned": "tuned", "ours": "our default", "yours": "yours"}
 
 
@@ -12,6 +14,11 @@ def listing(names: list[str] | tuple[str, ...], most: int = 30) -> str:
     if len(names) > most:
         names = [*names[: most - 5], f"({len(names) - most:,} more)", *names[-5:]]
     return ", ".join(names)
+
+
+def listed(values: Sequence[object]) -> str:
+    """A few of the user's values, in quotes."""
+    return listing([repr(value) for value in values], most=8)
 
 
 def machine(hardware: str, device: str, threads: int) -> str:

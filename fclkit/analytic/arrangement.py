@@ -1,4 +1,4 @@
-"""The same statistics in another order of classes or columns, and a hash that ignores both."""
+"""The same statistics with other classes or columns, and hashes that ignore their order."""
 
 import hashlib
 import json
@@ -7,47 +7,80 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
-from fclkit.analytic.classwise import ClassStatistics, pack, squares_of, unpack
 from fclkit.analytic.statistics import Statistics
+from fclkit.analytic.triangles import pack, unpack
+
+Signature = tuple[float, float, float]
 
 
-def label_text(label: object) -> str:
+def label_texts(labels: np.ndarray) -> list[str]:
     """A class is known by its text, so 7 and "7" are one class."""
-    return str(int(label) if type(label) is float else label)
+    return [str(int(label) if type(label) is float else label) for label in labels.tolist()]
 
 
-def with_classes(statistics: Statistics, places: list[int], labels: np.ndarray) -> Statistics:
-    """The classes at `places`, under these labels. FᵀF stays as it is."""
-    if isinstance(statistics, ClassStatistics):
-        statistics = replace(statistics, squares=tuple(statistics.squares[at] for at in places))
-    sums, counts = statistics.sums[places], statistics.counts[places]
-    return replace(statistics, sums=sums, counts=counts, labels=labels)
+def relabelled(
+    statistics: Statistics, labels: Sequence, kept: list[int] | None = None
+) -> Statistics:
+    """The classes under these labels; with `kept`, only those at these places."""
+    order = sorted(range(len(labels)) if kept is None else kept, key=labels.__getitem__)
+    squares = list(statistics.squares.values())
+    return Statistics(
+        statistics.gram,
+        statistics.sums[order],
+        statistics.counts[order],
+        np.array([labels[at] for at in order]),
+        {labels[at]: squares[at] for at in order if squares},
+    )
 
 
-def relabelled(statistics: Statistics, labels: np.ndarray) -> Statistics:
-    order = np.argsort(labels).tolist()
-    return with_classes(statistics, order, labels[order])
+def with_columns(statistics: Statistics, have: Sequence[str], want: Sequence[str]) -> Statistics:
+    """The statistics of the same rows with the columns `want`. One that they lack is all zeros."""
+    if list(have) == list(want):
+        return statistics
+    place = {name: at for at, name in enumerate(have)}
+    order = torch.tensor([place.get(name, -1) for name in want], device=statistics.gram.device)
+
+    def picked(gram: Tensor) -> Tensor:
+        return pad(gram, (0, 1, 0, 1))[order[:, None], order]
+
+    # Named columns have no blocks, so a class's matrix covers them all.
+    squares = {label: pack(picked(unpack(own))) for label, own in statistics.squares.items()}
+    sums = pad(statistics.sums, (0, 1))[:, order]
+    return replace(statistics, gram=picked(statistics.gram), sums=sums, squares=squares)
 
 
-def with_columns(statistics: Statistics, places: Sequence[int]) -> Statistics:
-    order = torch.tensor(places, device=statistics.gram.device)
-    if isinstance(statistics, ClassStatistics):  # named columns have no blocks, so all are here
-        squares = tuple(pack(unpack(own)[order[:, None], order]) for own in statistics.squares)
-        statistics = replace(statistics, squares=squares)
-    gram, sums = statistics.gram[order[:, None], order], statistics.sums[:, order]
-    return replace(statistics, gram=gram, sums=sums)
+def _in_order(statistics: Statistics, columns: Sequence[str] | None) -> Statistics:
+    if columns is not None:
+        statistics = with_columns(statistics, columns, sorted(columns, key=str.strip))
+    return relabelled(statistics, label_texts(statistics.labels))
 
 
 def fingerprint(statistics: Statistics, columns: Sequence[str] | None = None) -> str:
     """The SHA-256 of the labels as sorted text and the sums, with named columns sorted too."""
-    if columns is not None:
-        by_name = sorted(range(len(columns)), key=lambda at: columns[at].strip())
-        statistics = with_columns(statistics, by_name)
-    texts = np.array([label_text(label) for label in statistics.labels.tolist()], dtype=str)
-    statistics = relabelled(statistics, texts)
-    digest = hashlib.sha256(json.dumps(statistics.labels.tolist()).encode())
-    squares = squares_of(statistics).values()
-    for tensor in (statistics.gram, statistics.sums, statistics.counts, *squares):
+    total = _in_order(statistics, columns)
+    digest = hashlib.sha256(json.dumps(total.labels.tolist()).encode())
+    for tensor in (total.gram, total.sums, total.counts, *total.squares.values()):
         digest.update(np.ravel(tensor.cpu().numpy() + 0).data)  # adding 0 turns -0.0 into 0.0
     return digest.hexdigest()
+
+
+def signature(statistics: Statistics, columns: Sequence[str] | None) -> Signature:
+    """Three random mixtures of the sums, of about size 1, which rounding hardly moves.
+
+    The labels and counts seed the weights, and each feature is first scaled to length 1.
+    """
+    total = _in_order(replace(statistics, squares={}), columns).to(torch.device("cpu"))
+    named = json.dumps([total.labels.tolist(), total.counts.tolist()]).encode()
+    # Unlike a Generator, a RandomState promises the same draws in every version of NumPy.
+    draw = np.random.RandomState(list(hashlib.sha256(named).digest())).standard_normal
+    lengths = np.sqrt(total.diagonal.numpy() + 1e-300)
+    left, right, across = draw((3, total.width)) / np.sqrt(total.width)
+    by_class = draw(len(total.labels)) / np.sqrt(max(total.rows, 1))
+    return (
+        float((left / lengths) @ total.gram.numpy() @ (right / lengths)),
+        float(by_class @ total.sums.numpy() @ (across / lengths)),
+        float(left @ np.log(lengths)),
+    )

@@ -12,6 +12,18 @@ CLASSWISE = ("3a", "3b", "4a")  # these get a matrix for each class, and stand f
 READ = (*CLASSWISE, "3b-2x2")
 
 
+def features(x: Tensor, blocks: Mapping[str, int]) -> Tensor:
+    """The unit roots of the blocks that are read, or the roots of rows that have no blocks."""
+    if not blocks:
+        return roots(x)
+    if x.shape[1] != sum(blocks.values()):
+        raise FclkitError(
+            f"The rows have {x.shape[1]:,} features, but the blocks {sum(blocks.values()):,}. "
+            "Give train_blocks or test_blocks of fclkit.load(..., blocks=True)."
+        )
+    return torch.cat([unit_roots(x[:, part]) for part in columns(blocks)], dim=1)
+
+
 def columns(blocks: Mapping[str, int]) -> list[slice]:
     """Where the blocks that are read lie, among blocks of these widths side by side."""
     if missing := [name for name in READ if name not in blocks]:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fclkit.analytic.classwise import ClassStatistics, pack, unpack
 from fclkit.analytic.heads import EPSILON, Linear
 from fclkit.analytic.statistics import Statistics
+from fclkit.analytic.triangles import pack, unpack
 
 # Chosen on held-out training rows of CIFAR-100: see docs/beyond.md.
 SHRINKAGE = 0.5  # the diagonal rises by this times features over rows
@@ -46,12 +46,13 @@ class Gaussians:
     factors: list[Tensor]  # of each covariance, upper and packed
 
     @classmethod
-    def solve(cls, statistics: ClassStatistics) -> "Gaussians":
+    def solve(cls, statistics: Statistics) -> "Gaussians":
         means, covariance = _moments(statistics)
         weights, biases = _discriminant(means, covariance)
         first = Linear(weights, biases + _log_priors(statistics))
 
-        width = len(unpack(statistics.squares[0])) if statistics.squares else 0
+        squares = list(statistics.squares.values())
+        width = len(unpack(squares[0])) if squares else 0
         means, covariance = means[:, :width], covariance[:width, :width]
         narrow_weights, narrow_biases = _discriminant(means, covariance)
         weights = REST * (weights - pad(narrow_weights, (0, weights.shape[1] - width)))
@@ -59,9 +60,7 @@ class Gaussians:
 
         factors, common = [], (1 - OWN) * covariance
         for at, count in enumerate(statistics.counts.clamp(min=1).tolist()):
-            own = unpack(statistics.squares[at]).addr_(
-                means[at], means[at], beta=OWN / count, alpha=-OWN
-            )
+            own = unpack(squares[at]).addr_(means[at], means[at], beta=OWN / count, alpha=-OWN)
             factor = torch.linalg.cholesky(own.add_(common))
             biases[at] -= factor.diagonal().log().sum()
             factors.append(pack(factor.T))

@@ -1,14 +1,23 @@
 """A fixed-point grid. Sums of products on it are integers, which float64 adds in any order."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from fclkit._utils.checks import Positive
+from fclkit._utils.wording import listed
 from fclkit.errors import FclkitError
 
+Limit = Annotated[Positive, Field(ge=1e-30, le=1e30)]
+
 STEPS = 2**15  # on each side of zero
+JUDGED = 5  # fewer rows may be close to each other by chance
 EXACT = 2**53  # float64 holds every integer below it
 
 
@@ -31,6 +40,22 @@ class Grid:
                 "Give every site a larger grid, or rescale the features."
             )
         return (x.double() / self.step).round_().mul_(self.step)
+
+    def require_fine(self, x: Tensor, rounded: Tensor, columns: Sequence[str]) -> None:
+        """In a table every column counts alike, so none may lose a hundredth of its variance."""
+        if len(x) < JUDGED:
+            return
+        erased = x.any(dim=0) & ~rounded.any(dim=0)
+        blurred = (x != x[0]).any(dim=0) & ((x - rounded).var(dim=0) > x.var(dim=0) / 100)
+        if lost := list(compress(columns, (erased | blurred).tolist())):
+            raise self.too_coarse(lost)
+
+    def too_coarse(self, columns: Sequence[object]) -> FclkitError:
+        return FclkitError(
+            f"The grid's step of {self.step:g} would round these columns away: {listed(columns)}. "
+            "Leave out the grid, or bring the columns to like sizes by factors that all sites "
+            "share, and give the smallest grid that holds them."
+        )
 
     def overflows(self, squares: Tensor) -> bool:
         """From the diagonal of FᵀF, which bounds every partial sum of every other entry."""

@@ -1,210 +1,169 @@
-"""The closed-form learners behind the method protocol."""
+"""The closed-form methods: AFCL, our variants of it, and the controls."""
 
 import functools
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fclkit._utils.checks import Gamma, Positive
-from fclkit.analytic import arrangement, heads, recursion
-from fclkit.analytic.recipe import Recipe
-from fclkit.analytic.statistics import Statistics, add_by_class
+from fclkit._utils.checks import Gamma
+from fclkit.analytic import blocks, gaussians, heads, recursion
+from fclkit.analytic.accumulation import add_by_class
+from fclkit.analytic.federated import ClosedForm
+from fclkit.analytic.grid import Limit
+from fclkit.analytic.recipe import Solution, Table
+from fclkit.analytic.statistics import Statistics
+from fclkit.analytic.units import Scale
 from fclkit.errors import FclkitError
-from fclkit.method import Client, Method, Round, Setup, setting
+from fclkit.method import Client, Round, setting
 
 
 @dataclass(eq=False, kw_only=True)
-class LinearMethod(Method):
-    """One message a client and task, and a head solved from what the messages add up to."""
+class Ridge(ClosedForm):
+    """Ridge regression onto one-hot labels. On a table it has an intercept."""
 
-    one_shot = True
-    dtype = torch.float64
-    keeps = "FᵀF, class sums"
-    sends = "FᵀF, class sums"
+    gamma: Gamma = setting(1.0, "paper")
 
-    gamma = 1.0
-    grid = None
-    version = 1
+    def head(self, total: Statistics, gamma: float) -> heads.Linear:
+        return heads.ridge(total, gamma)
 
-    def __post_init__(self) -> None:
-        self.recipe = Recipe(grid=self.grid)
-
-    def summarise(self, client: Client) -> Any:
-        return self.recipe.summarise(client.x, client.y.cpu().numpy())
-
-    def solve(self, total: Any) -> heads.Head:
-        return self.recipe.solve(total, self.gamma)
-
-    def start(self, setup: Setup) -> None:
-        self.setup = setup
-        self.total: Any = None
-        self.own: dict[int, Any] = {}  # a client's local model: the same head on its rows so far
-
-    def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
-        self.head: Any = None  # it may be large, and the server is about to replace it
-        uploads = [self.summarise(client) for client in clients]
-        if self.setup.local_models:
-            for client, upload in zip(clients, uploads, strict=True):
-                self.own[client.id] = _add(self.own.get(client.id), upload)
-        return uploads
-
-    def server_step(self, uploads: Sequence[Any], round: Round) -> None:
-        self.total = _add(self.total, *uploads)
-        self.head, self.labels = self.solve(self.total), self.total.labels.tolist()
-
-    def scores(self, x: Tensor, client: int | None = None) -> Tensor:
-        head, labels = self.head, self.labels
-        if client is not None:
-            head, labels = self.solve(self.own[client]), self.own[client].labels.tolist()
-        scores = x.new_full((len(x), self.setup.classes), -torch.inf)
-        scores[:, labels] = head.scores(self.recipe.features(x))
-        return scores
-
-    def state(self) -> Any:
-        return [self.total, self.own]
-
-    @property
-    def coef_(self) -> Any:
-        """The (classes, width) weights as NumPy; zero for a class that no client has sent."""
-        weights = self.head.weights.new_zeros(self.setup.classes, self.setup.width)
-        weights[self.labels] = self.head.weights
-        return weights.cpu().numpy()
+    def centred_head(self, total: Statistics, gamma: float) -> heads.Linear:
+        shares = total.counts.double() / max(total.rows, 1)
+        return self.head(total, gamma)._replace(biases=shares)
 
 
 @dataclass(eq=False, kw_only=True)
-class Summed(LinearMethod):
+class Summed(Ridge):
     """AFCL from summed statistics."""
 
-    label = "AFCL"
-    gamma: Gamma = setting(1.0, "paper")
-    grid: Positive | None = setting(None)
-
-    @property
-    def fingerprint_(self) -> str:
-        return arrangement.fingerprint(self.total)
+    name, label = "afcl", "AFCL"
+    grid: Limit | None = setting(None)
 
 
 @dataclass(eq=False, kw_only=True)
-class Light(LinearMethod):
+class Light(ClosedForm):
     """Gaussian classes with one covariance, on a ResNet's inner blocks where the data has them."""
 
-    label = "AFCL+ light"
-    grid: Positive | None = setting(None)
-    fingerprint_ = Summed.fingerprint_
-    method = "afcl-plus-light"
+    name, label = "afcl-plus-light", "AFCL+ light"
     takes = "blocks"
-    coef_ = None  # no weights apply to the features as they are given
+    grid: Limit | None = setting(None)
 
-    def start(self, setup: Setup) -> None:
-        super().start(setup)
-        self.recipe = Recipe.checked(self.method, setup.blocks, self.recipe.grid)
-        self.recipe.check_size(self.recipe.width(setup.width), setup.classes)
+    def features(self, x: Tensor) -> Tensor:
+        return blocks.features(x, self.blocks)
+
+    def head(self, total: Statistics, gamma: float) -> heads.Head:
+        return gaussians.shared(total)
 
 
 class Plus(Light):
     """The same, with a covariance for each class too."""
 
-    label = "AFCL+"
-    method = "afcl-plus"
-    keeps = "FᵀF, also by class; class sums"
-    sends = "FᵀF, also by class; class sums"
+    name, label = "afcl-plus", "AFCL+"
+    keeps = sends = "FᵀF, also by class; class sums"
+
+    def class_width(self, width: int) -> int:
+        return sum(self.blocks[name] for name in blocks.CLASSWISE) if self.blocks else width
+
+    def head(self, total: Statistics, gamma: float) -> heads.Head:
+        return gaussians.Gaussians.solve(total)
 
 
-@dataclass(eq=False, kw_only=True)
-class Recursive(LinearMethod):
-    """AFCL by the printed protocol."""
+class Recursive(Ridge):
+    """AFCL by the printed protocol.
 
-    keeps = "G, R̃"
-    sends = "Ŵ, W̌, R"
-    label = "AFCL (as printed)"
-    gamma: Gamma = setting(1.0, "paper")
+    On a table, γI would drown a column in small units. So all clients work in the first one's
+    units and send their class counts too, from which the server gets the sums back.
+    """
 
-    def __post_init__(self) -> None:
+    name, label = "afcl-recursive", "AFCL (as printed)"
+    keeps, sends = "G, R̃", "Ŵ, W̌, R"
+
+    def start(self, setup: Any) -> None:
         if isinstance(self.gamma, str):
             raise FclkitError(
                 "The clients of afcl-recursive need γ before any sums exist, so it cannot be "
                 "auto. Use the method afcl, or give afcl-recursive.gamma a number."
             )
-        super().__post_init__()
+        super().start(setup)
+        self.units: Scale | None = None
+        self.counts: Any = 0
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
         if self.setup.local_models:
             super().client_step(clients, round)
-        known = [] if self.total is None else self.total.labels
-        uploads = []
+        if self.table is not None and self.units is None:
+            low, high = clients[0].x.aminmax(dim=0)
+            span = (high - low).where(high > low, high.abs())
+            self.units = Scale(low, 1 / span.where(span > 0, 1))
+        known, uploads = [] if self.total is None else self.total.labels, []
         for client in clients:
-            uploads.append(
-                recursion.train_client(client.x, client.y.cpu().numpy(), known, self.gamma)
-            )
-            known = known + uploads[-1].new
+            x = self.units.rows(client.x) if self.units else client.x
+            upload = recursion.train_client(x, client.y.cpu().numpy(), known, float(self.gamma))
+            counts = client.y.bincount(minlength=self.setup.classes) if self.units else None
+            uploads.append((upload, counts))
+            known = known + upload.new
         return uploads
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
-        self.total = functools.reduce(recursion.aggregate, uploads, self.total)
-        self.head = heads.Linear(recursion.read_out(self.total, self.gamma).T)
-        self.labels = self.total.labels
+        messages, counts = zip(*uploads, strict=True)
+        self.total = server = functools.reduce(recursion.aggregate, messages, self.total)
+        self.labels, gamma = server.labels, float(self.gamma)
+        if self.units is None:
+            self.solution = Solution(gamma, heads.Linear(recursion.read_out(server, gamma).T))
+            return
+        self.counts = sum(counts, self.counts)
+        gram, sums = recursion.sums(server, gamma)
+        total = Statistics(gram, sums, self.counts[self.labels], np.array(self.labels))
+        back = Scale(-self.units.centre * self.units.factor, 1 / self.units.factor)
+        self.solution = self.solve(back.statistics(total), gamma, self.table)
 
 
-@dataclass(eq=False, kw_only=True)
-class Joint(LinearMethod):
+class Joint(Ridge):
     """Ridge on all rows so far in one place: what Theorem 1 says that AFCL equals."""
 
-    label = "Joint ridge"
-    gamma: Gamma = setting(1.0, "paper")
+    name, label = "joint", "Joint ridge"
     pooled = True
-    keeps = "all rows"
-    sends = "all rows"
+    keeps = sends = "all rows"
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
-        self.head, self.labels = self.solve(uploads[0]), uploads[0].labels.tolist()
+        self.total = None
+        super().server_step(uploads, round)
 
     def state(self) -> Any:
-        return [self.labels, self.head]
+        return [self.labels, self.solution.head]
 
 
 @dataclass(eq=False, kw_only=True)
-class LDA(LinearMethod):
+class LDA(ClosedForm):
     """Linear discriminant analysis, from AFCL's own uploads."""
 
-    label = "LDA"
+    name, label = "lda", "LDA"
     gamma: Gamma = setting(1.0)
 
-    def solve(self, total: Statistics) -> heads.Head:
-        return heads.lda(total, self.gamma)
+    def head(self, total: Statistics, gamma: float) -> heads.Head:
+        return heads.lda(total, gamma)
 
 
-class NearestMean(LinearMethod):
-    """The class whose mean is nearest. It needs no FᵀF, and sends none."""
+class NearestMean(ClosedForm):
+    """The class whose mean is nearest. Of FᵀF it sends nothing, or for a table the diagonal."""
 
-    label = "Nearest class mean"
-    keeps = "class sums"
-    sends = "class sums"
+    name, label = "ncm", "Nearest class mean"
+    keeps = sends = "class sums"
 
-    def summarise(self, client: Client) -> Statistics:
-        labels, codes, counts = client.y.unique(return_inverse=True, return_counts=True)
-        sums = client.x.new_zeros(len(labels), self.setup.width)
-        add_by_class(sums, codes, client.x)
-        return Statistics(sums.new_zeros(0, 0), sums, counts, labels.cpu().numpy())
+    def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Statistics:
+        labels, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+        sums = x.new_zeros(len(labels), x.shape[1])
+        add_by_class(sums, torch.from_numpy(codes).to(x.device), x)
+        diagonal = x.new_zeros(0) if table is None else x.square().sum(dim=0)
+        return Statistics(diagonal, sums, torch.from_numpy(counts).to(x.device), labels)
 
-    def solve(self, total: Statistics) -> heads.Head:
-        means = total.sums / total.counts[:, None]
-        return heads.Linear(means, -means.square().sum(dim=1) / 2)
+    def head(self, total: Statistics, gamma: float) -> heads.Head:
+        return heads.nearest_mean(total)
 
 
-METHODS: dict[str, type] = {
-    "afcl": Summed,
-    "afcl-plus": Plus,
-    "afcl-plus-light": Light,
-    "afcl-recursive": Recursive,
-    "joint": Joint,
-    "lda": LDA,
-    "ncm": NearestMean,
+METHODS: dict[str, Any] = {
+    method.name: method for method in (Summed, Plus, Light, Recursive, Joint, LDA, NearestMean)
 }
-
-
-def _add(*parts: Any) -> Any:
-    return functools.reduce(operator.add, [part for part in parts if part is not None])

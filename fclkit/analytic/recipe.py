@@ -1,146 +1,157 @@
-"""What the sites of one federation must agree on: which sums they form, and of what."""
+"""A closed-form recipe: a feature map, the sums that a client sends, and a head."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fclkit._utils import rules
-from fclkit.analytic import blocks, classwise, gaussians, heads
-from fclkit.analytic.classwise import ClassStatistics
+from fclkit._utils import limits
+from fclkit.analytic import heads, units
+from fclkit.analytic.accumulation import ROWS_AT_ONCE, Accumulator
 from fclkit.analytic.grid import Grid
-from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics, Tally
+from fclkit.analytic.penalty import best_gamma
+from fclkit.analytic.statistics import Squares, Statistics, added
+from fclkit.analytic.triangles import pack, packed_size
 from fclkit.errors import FclkitError
 
+# The names of a table's columns, which are standardised, or None for features that are not.
+Table = Sequence[str] | None
 
-@dataclass(frozen=True)
+
+class Solution(NamedTuple):
+    gamma: float | None  # as a number, if the recipe has one
+    head: heads.Head  # its classes are in the order of the statistics' labels
+
+    @property
+    def linear(self) -> heads.Linear | None:
+        """The head as weights and biases on the recipe's features, if it has that form."""
+        if isinstance(self.head, units.Standardised) and isinstance(self.head.head, heads.Linear):
+            return self.head.linear()
+        return self.head if isinstance(self.head, heads.Linear) else None
+
+
 class Recipe:
-    """A feature map in front of the sums, and a head behind them. The default is the paper's."""
+    """A subclass gives the head. By default, rows are summed as they are into FᵀF and YᵀF."""
 
-    method: str = "afcl"
-    blocks: dict[str, int] = field(default_factory=dict)  # their widths, if rows are blocks
+    name: str
+    gamma: float | str | None = None  # None if the head has no γ
     grid: float | None = None
+    blocks: Mapping[str, int] = {}  # their widths, if rows are a ResNet's inner blocks
 
-    @classmethod
-    def checked(cls, method: Any, blocks: Any, grid: Any) -> "Recipe":
-        method, widths = rules.SUMMED.check("method", method), {} if blocks is None else blocks
-        if not isinstance(widths, Mapping) or not all(type(name) is str for name in widths):
-            raise FclkitError(f"blocks must be a dataset's block_widths, not {blocks!r}.")
-        if widths and method == "afcl":
-            raise FclkitError("The method afcl reads no blocks. Use afcl-plus, or leave them out.")
-        widths = {name: rules.COUNT.check(f"Block {name}", widths[name]) for name in widths}
-        recipe = cls(method, widths, rules.GRID.check("grid", grid))
-        _ = recipe._read
-        return recipe
+    def features(self, x: Tensor) -> Tensor:
+        """The feature map, in float64. A row's features must depend on that row alone."""
+        return x.double()
+
+    def class_width(self, width: int) -> int:
+        """How many of the first features have an FᵀF for each class too."""
+        return 0
+
+    def head(self, total: Statistics, gamma: float) -> heads.Head:
+        raise NotImplementedError
+
+    def centred_head(self, total: Statistics, gamma: float) -> heads.Head:
+        """The head for a table, whose standardised columns have mean 0."""
+        return self.head(total, gamma)
 
     def __str__(self) -> str:
         grid = "no grid" if self.grid is None else f"the grid ±{self.grid:g}"
-        return f"{self.method}{' on inner blocks' if self.blocks else ''} with {grid}"
+        return f"{self.name}{' on inner blocks' if self.blocks else ''} with {grid}"
 
     @property
-    def _read(self) -> list[slice]:
-        return blocks.columns(self.blocks) if self.blocks else []
+    def takes_rows_as_given(self) -> bool:
+        return type(self).features is Recipe.features
 
     def width(self, given: int) -> int:
         """Of the sums, for rows of the given width."""
-        if self.blocks and given != sum(self.blocks.values()):
-            raise FclkitError(
-                f"The rows have {given:,} features, but the blocks {sum(self.blocks.values()):,}. "
-                "Give train_blocks or test_blocks of fclkit.load(..., blocks=True)."
-            )
-        return sum(part.stop - part.start for part in self._read) or given
+        return self.features(torch.zeros(0, given)).shape[1]
 
     def given_width(self, width: int) -> int:
         """Of the rows, for sums of this width."""
         return sum(self.blocks.values()) or width
 
-    def class_width(self, width: int) -> int:
-        """How many of the first columns have a matrix for each class."""
-        if self.method != "afcl-plus":
-            return 0
-        return sum(self.blocks[name] for name in blocks.CLASSWISE) if self.blocks else width
-
     def check_size(self, width: int, classes: int) -> None:
-        rules.check_size(width, classes)
-        needed = 8 * classes * classwise.packed_size(self.class_width(width))
-        if needed > rules.MAX_CLASS_BYTES:
+        limits.check_size(width, classes)
+        needed = 8 * classes * packed_size(self.class_width(width))
+        if needed > limits.MAX_CLASS_BYTES:
             raise FclkitError(
                 f"A matrix for each of {classes:,} classes would take {needed / 2**30:,.1f} GiB, "
-                f"past the limit of {rules.MAX_CLASS_BYTES / 2**30:g}. Use afcl-plus-light."
+                f"past the limit of {limits.MAX_CLASS_BYTES / 2**30:g}. Use afcl-plus-light."
             )
 
     def require_exact(self, statistics: Statistics) -> None:
         if self.grid:
-            Grid(self.grid).require_exact(statistics.gram.diagonal())
+            Grid(self.grid).require_exact(statistics.diagonal)
 
-    def features(self, x: Tensor) -> Tensor:
-        """What a head scores. Only what is summed is rounded, so any row can be predicted."""
-        if self.method == "afcl":
-            return x.double()
-        if not self.blocks:
-            return blocks.roots(x)
-        return torch.cat([blocks.unit_roots(x[:, part]) for part in self._read], dim=1)
+    def summed(self, x: Tensor, table: Table = None) -> Tensor:
+        """The rows as they enter the sums. Only these are rounded, so any row can be predicted."""
+        rows = self.features(x)
+        if not self.grid:
+            return rows
+        rounded = Grid(self.grid).rounded(
+            rows, "feature" if self.takes_rows_as_given else "feature's root"
+        )
+        if table:
+            Grid(self.grid).require_fine(rows, rounded, table)
+        return rounded
 
-    def summarise(self, x: Tensor, y: np.ndarray) -> Statistics:
-        return Running.empty(self, x.shape[1], x.device).plus(x, y, np.unique(y)).statistics()
+    def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Statistics:
+        """A client's message, from its (rows, width) features and their labels."""
+        empty = RunningSums.empty(self, x.shape[1], x.device)
+        return empty.plus(x, y, np.unique(y), table).statistics()
 
-    def penalty(self, total: Statistics, gamma: float | str) -> float | None:
-        """γ as a number, or None for a head that has no use for it."""
-        return heads.penalty(total, gamma) if self.method == "afcl" else None
-
-    def solve(self, total: Statistics, gamma: float | str) -> heads.Head:
+    def solve(self, total: Statistics, gamma: float | str | None, table: Table = None) -> Solution:
         self.require_exact(total)
-        if self.method == "afcl":
-            return heads.Linear(heads.ridge(total, gamma))
-        if isinstance(total, ClassStatistics):
-            return gaussians.Gaussians.solve(total)
-        return gaussians.shared(total)
+        if table is not None:
+            gaps, scale, total = units.standardised(total, table)
+        if self.gamma is None:
+            gamma = None
+        elif isinstance(gamma, str):
+            gamma = best_gamma(total, centred=table is not None)
+        if table is None:
+            return Solution(gamma, self.head(total, gamma or 0.0))
+        head = self.centred_head(total, gamma or 0.0)
+        return Solution(gamma, units.Standardised(gaps, scale, head))
 
 
 @dataclass(frozen=True, eq=False)
-class Running:
+class RunningSums:
     """A recipe's sums while rows still arrive."""
 
     recipe: Recipe
-    tally: Tally
-    squares: classwise.Squares
+    accumulator: Accumulator
+    squares: Squares
 
     @classmethod
-    def empty(cls, recipe: Recipe, given: int, device: torch.device) -> "Running":
-        recipe.check_size(recipe.width(given), 0)
-        return cls(recipe, Tally.empty(recipe.width(given), device), {})
+    def empty(cls, recipe: Recipe, given: int, device: torch.device) -> "RunningSums":
+        recipe.check_size(width := recipe.width(given), 0)
+        return cls(recipe, Accumulator.empty(width, device), {})
 
-    @classmethod
-    def resume(cls, recipe: Recipe, whole: Statistics) -> "Running":
-        return cls(recipe, Tally.resume(whole), classwise.squares_of(whole))
-
-    def plus(self, x: Tensor, y: np.ndarray, labels: np.ndarray) -> "Running":
+    def plus(self, x: Tensor, y: np.ndarray, labels: np.ndarray, table: Table) -> "RunningSums":
         """New sums with these rows too. `labels` is sorted, and holds theirs and our own."""
-        recipe, tally, squares = self.recipe, self.tally, self.squares
-        if recipe.method == "afcl" and not recipe.grid:
-            return replace(self, tally=tally.plus(x, y, labels))
-        recipe.check_size(tally.sums.shape[1], len(labels))
-        width = recipe.class_width(tally.sums.shape[1])
-        noun = "feature" if recipe.method == "afcl" else "feature's root"
+        recipe, accumulator, squares = self.recipe, self.accumulator, self.squares
+        recipe.check_size(accumulator.sums.shape[1], len(labels))
+        width = recipe.class_width(accumulator.sums.shape[1])
+        if recipe.takes_rows_as_given and not (recipe.grid or width):
+            return replace(self, accumulator=accumulator.plus(x, y, labels))  # saves a copy
         by_class = np.argsort(y, kind="stable")  # so that a class is in few of the pieces
         for piece in np.split(by_class, range(ROWS_AT_ONCE, len(y), ROWS_AT_ONCE)):
-            rows = recipe.features(x[torch.from_numpy(piece)])
-            rows = Grid(recipe.grid).rounded(rows, noun) if recipe.grid else rows
-            tally = tally.plus(rows, y[piece], labels)
+            rows = recipe.summed(x[torch.from_numpy(piece)], table)
+            accumulator = accumulator.plus(rows, y[piece], labels)
             if width:
                 held, counts = np.unique(y[piece], return_counts=True)
                 parts = zip(held.tolist(), rows[:, :width].split(counts.tolist()), strict=True)
-                own = {label: classwise.pack(part.T @ part) for label, part in parts}
-                squares = classwise.added(squares, own)
-        running = Running(recipe, tally, squares)
+                squares = added(squares, {label: pack(part.T @ part) for label, part in parts})
         if recipe.grid:
-            recipe.require_exact(tally.statistics())
-        return running
+            recipe.require_exact(accumulator.statistics())
+        return RunningSums(recipe, accumulator, squares)
 
     def statistics(self) -> Statistics:
-        base = self.tally.statistics()
-        width = self.recipe.class_width(len(base.gram))
-        return ClassStatistics.join(base, self.squares, width) if width else base
+        total = self.accumulator.statistics()
+        if not (width := self.recipe.class_width(total.width)):
+            return total
+        nothing = total.gram.new_zeros(packed_size(width))  # of a class that was only announced
+        own = {name: self.squares.get(name, nothing).to(nothing) for name in total.labels.tolist()}
+        return replace(total, squares=own)

@@ -75,3 +75,9 @@ def read_out(server: Knowledge, gamma: float) -> Tensor:
     G, surplus = server.G, (server.k - 1) * gamma
     I = torch.eye(len(G)).to(G)
     return G + surplus * inv(server.R_sum - surplus * I) @ G
+
+
+def sums(server: Knowledge, gamma: float) -> tuple[Tensor, Tensor]:
+    """FᵀF and YᵀF of all clients so far, by Eq. 31: R̃ₖ = FᵀF + kγI, and R̃ₖ G = FᵀY."""
+    I = torch.eye(len(server.G)).to(server.G)
+    return server.R_sum - server.k * gamma * I, (server.R_sum @ server.G).T

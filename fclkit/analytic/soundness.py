@@ -1,27 +1,27 @@
 """Whether any rows at all could have given a set of statistics."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
-from fclkit.analytic.classwise import ClassStatistics, squares_of, unpack
 from fclkit.analytic.grid import Grid
 from fclkit.analytic.heads import EPSILON
 from fclkit.analytic.statistics import Statistics
+from fclkit.analytic.triangles import unpack
 
 MAX_ROWS = 2**53  # above it, float64 no longer tells one count from the next
 UNDERFLOW = 1e-280  # a sum of squares below this may have lost terms, and proves nothing
 
 
-def flaw(
-    statistics: Statistics, grid: float | None = None, peaks: list[int] | None = None
-) -> str | None:
+def flaw(statistics: Statistics, grid: float | None = None, is_worn: bool = False) -> str | None:
     """Why no data has these statistics, or None if some has.
 
     Rows exist if the scatter within classes, FᵀF − Σ sum sumᵀ / count, is symmetric, positive
-    semi-definite, and of rank at most rows − classes. After a removal, the sums carry the
-    rounding of the larger ones that they once were: `peaks` has those, as powers of two.
+    semi-definite, and of rank at most rows − classes. Sums that a removal has worn carry the
+    rounding of larger ones, so their scatter proves nothing.
     """
     gram, sums, counts = statistics.gram, statistics.sums, statistics.counts
     rows, held = sum(counts.tolist()), counts > 0
@@ -35,10 +35,11 @@ def flaw(
         return "a sum of squares is negative"
     if grid and not _on_grid(statistics, Grid(grid)):
         return "they are not exact sums on their grid"
+    if is_worn:
+        return None
 
     # With every feature brought to length 1, rounding has one bound whatever the units are.
-    inherited = 0 if peaks is None else (gram.new_tensor(peaks) - 10).exp2()
-    scale = (gram.diagonal() + inherited + UNDERFLOW).rsqrt()
+    scale = (gram.diagonal() + UNDERFLOW).rsqrt()
     tolerance = min(max(8 * EPSILON * len(gram) * (rows + len(gram)), 1e-9), 1e-4)
     scatter = (gram * scale).mul_(scale[:, None])
     if not torch.dist(scatter, scatter.T, torch.inf) <= tolerance:
@@ -50,26 +51,24 @@ def flaw(
         return "the scatter within classes is not positive semi-definite"
     if freedom < len(gram) and _rank(scatter, tolerance) > freedom:
         return f"FᵀF has more directions than {rows:,} rows can span"
-    if isinstance(statistics, ClassStatistics) and len(counts):
-        return _class_flaw(statistics, scale, tolerance)
-    return None
+    return _class_flaw(statistics, scale, tolerance) if statistics.squares else None
 
 
-def _class_flaw(statistics: ClassStatistics, scale: Tensor, tolerance: float) -> str | None:
-    whole = unpack(sum(statistics.squares[1:], statistics.squares[0]))
+def _class_flaw(statistics: Statistics, scale: Tensor, tolerance: float) -> str | None:
+    whole = unpack(reduce(torch.add, statistics.squares.values()))
     first = slice(len(whole))
     scales = scale[first] * scale[first, None]
     if not ((whole - statistics.gram[first, first]) * scales).abs().max() <= tolerance:
         return "the classes' matrices do not add up to FᵀF"
     means = statistics.sums * scale / statistics.counts.clamp(min=1)[:, None].double().sqrt()
-    for own, mean in zip(statistics.squares, means[:, first], strict=True):
+    for own, mean in zip(statistics.squares.values(), means[:, first], strict=True):
         if not _semidefinite(unpack(own).mul_(scales).addr_(mean, mean, alpha=-1), tolerance):
             return "the scatter of a class is not positive semi-definite"
     return None
 
 
 def _on_grid(statistics: Statistics, grid: Grid) -> bool:
-    products = (statistics.gram, *squares_of(statistics).values())
+    products = (statistics.gram, *statistics.squares.values())
     return (
         not grid.overflows(statistics.gram.diagonal())
         and grid.holds(statistics.sums, 1)

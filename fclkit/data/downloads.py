@@ -1,18 +1,16 @@
 """Where named datasets lie, and how a missing one is fetched."""
 
-import hashlib
 import os
 import shutil
 import tarfile
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
-from urllib.request import urlopen
+
+import pooch
 
 from fclkit._utils import progress
-from fclkit._utils.files import atomic, cache_root, locked
+from fclkit._utils.files import cache_root, locked
 from fclkit.errors import FclkitError
 
 TIMEOUT_S = 8
@@ -49,50 +47,37 @@ def fetch(download: Download) -> None:
     with locked(result):
         if result.exists():
             return
-        file = next((r / download.file for r in roots() if (r / download.file).is_file()), None)
-        if file is None:
-            file = root / download.file
-            with atomic(file) as scratch, scratch.open("wb") as sink:
-                _receive(download, sink)
-        elif _md5(file) != download.md5:
+        places = [r / download.file for r in roots() if download.unpacks_to]
+        file = next(filter(Path.is_file, places), root / download.file)
+        if not file.exists():
+            _retrieve(download, file)
+        elif pooch.file_hash(file, "md5") != download.md5:  # pooch would replace the user's file
             raise FclkitError(
                 f"{file} is damaged or is another file: its MD5 is not {download.md5}. "
                 f"Delete it, or replace it with {download.url}."
             )
         if download.unpacks_to:
             _unpack(file, result)
-        elif file != result:
-            with atomic(result) as scratch:
-                shutil.copyfile(file, scratch)
 
 
-def _md5(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-
-
-def _receive(download: Download, sink: BinaryIO) -> None:
-    md5 = hashlib.md5(usedforsecurity=False)
+def _retrieve(download: Download, file: Path) -> None:
+    pooch.get_logger().setLevel("WARNING")  # it would print the path
+    downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_S, chunk_size=2**16)
     try:
-        with (
-            urlopen(download.url, timeout=TIMEOUT_S) as response,
-            progress.bar(response.length, download.file.name, "B") as bar,
-        ):
-            while block := response.read(1 << 16):
-                sink.write(block)
-                md5.update(block)
-                bar.update(len(block))
-        if md5.hexdigest() != download.md5:
-            raise HTTPException("what came has the wrong checksum")
-    except (OSError, HTTPException) as error:
+        pooch.retrieve(
+            download.url, f"md5:{download.md5}", file.name, file.parent, None, downloader
+        )
+    except (OSError, ValueError) as error:
+        cause = "what came has the wrong checksum" if type(error) is ValueError else error
         raise FclkitError(
-            f"Could not download {download.url} ({getattr(error, 'reason', error)}). Try again, "
-            f"or fetch that file another way and put it at {roots()[0] / download.file}. "
-            "FCLKIT_DATA names the folder in which datasets are looked for."
+            f"Could not download {download.url} ({cause}). Try again, or fetch that file another "
+            f"way and put it at {roots()[0] / download.file}. FCLKIT_DATA names the folder in "
+            "which datasets are looked for."
         ) from error
 
 
 def _unpack(archive: Path, folder: Path) -> None:
+    """Not by pooch, whose unpacking can leave half a folder behind."""
     progress.note(f"Unpacking {archive.name}.")
     # Newer Pythons warn without a filter, and those before 3.11.4 have none.
     options = (

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -104,7 +104,7 @@ def decode(item: Item) -> np.ndarray:
     return (scaled if pixels.ndim == 3 else scaled.repeat(3, axis=2)).transpose(2, 0, 1)
 
 
-def _pixels(image: Image.Image, file: Path | Deep) -> np.ndarray:
+def _pixels(image: Any, file: Path | Deep) -> np.ndarray:
     bits = getattr(file, "bits", None)
     # Of 16 bits in colour, Pillow keeps the upper 8.
     halved = image.mode[0] not in "IF" and any(";16" in str(tile[3]) for tile in image.tile)

@@ -45,10 +45,10 @@ def open_source(
     text, backbone = check_dataset(path), check_backbone(options.backbone)
     found, root = _read(text, options, labelled, columns)
     is_table = isinstance(found, Source) and found.columns is not None
-    if not is_table and (roles := options.given(*FOR_COLUMNS)):
+    if labelled and not is_table and (roles := options.given(*FOR_COLUMNS)):
         raise FclkitError(f"{text} is no table, so it has no use for {roles}. Leave that out.")
     if isinstance(found, Source):
-        unused = options.given(*FOR_IMAGES)
+        unused = options.given(*FOR_IMAGES if labelled else ["backbone"])
         notes = (f"{unused} was not used: this file holds features.",) if unused else ()
         return replace(found, notes=found.notes + notes)
 

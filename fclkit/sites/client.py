@@ -1,120 +1,141 @@
-"""A site's rows into its upload, without ever holding them all."""
+"""A site's upload. By default it gives no row away, and lets none count twice or get lost."""
 
-from collections import Counter
-from collections.abc import Iterator
+import os
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-import torch
 
 from fclkit._utils import devices
 from fclkit._utils.progress import note
-from fclkit._utils.wording import counted
+from fclkit._utils.wording import counted, listing
 from fclkit.analytic import stored
-from fclkit.analytic.grid import Grid
-from fclkit.analytic.recipe import Recipe
-from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
-from fclkit.analytic.stored import Upload
+from fclkit.analytic.arrangement import fingerprint
+from fclkit.analytic.methods import METHODS
+from fclkit.analytic.model import Terms, Upload
+from fclkit.data.names import require_distinct
 from fclkit.data.options import Options
-from fclkit.data.source import Source, open_source
+from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
-from fclkit.sites import matching
+from fclkit.sites import history, matching
+from fclkit.sites.summing import summarise
 
-FEW_ROWS = 5  # a class with fewer is as good as shown by its sum
+
+@dataclass(frozen=True)
+class Safeguards:
+    min_rows: int = 5  # fewer rows are as good as shown by their sum
+    withhold: bool = False  # leave out the rows that would show
+    only_new: bool = False  # leave out the rows of earlier uploads
+    all_new: bool = False  # rows that equal earlier ones are other samples
 
 
 def write_upload(
     data: str,
     out: Path,
-    label: str | None = None,
-    backbone: str = "auto",
-    device: str = "auto",
-    site: str | None = None,
-    batch: str | None = None,
-    method: str = "afcl",
-    grid: float | None = None,
+    options: Options,
+    terms: Terms,
+    guards: Safeguards,
+    site: str | None,
+    batch: str | None,
 ) -> None:
-    is_empty = out.is_file() and not out.stat().st_size
-    if out.exists() and not is_empty and not stored.holds(out, Upload):
-        raise FclkitError(f"{out} exists and is not an upload, so it stays. Give another --out.")
-    where = devices.for_float64(device)
-    source = open_source(
-        data, Options(backbone=backbone, label=label, device=device), blocks=method != "afcl"
-    )
-    recipe = Recipe.checked(method, source.block_widths, grid)
-    if twice := [name for name, count in Counter(source.class_names).items() if count > 1]:
-        raise FclkitError(
-            f"{data} has several classes called {matching.listed(twice)}. Sites know a class by "
-            "its name, so give each its own."
-        )
+    is_free = not out.exists() or (out.is_file() and not out.stat().st_size)
+    before = None if is_free else _earlier_upload(out, site, batch)
+    device = devices.for_float64(options.device)
+    source = open_source(data, options, blocks=METHODS[terms.method].takes == "blocks")
+    terms = terms.but(blocks=source.block_widths)
+    recipe, least = terms.build(), guards.min_rows
     for remark in source.notes:
         note(remark)
-    columns = None if source.columns is None else list(source.columns)
-    statistics = _summed(source, recipe, columns, where)
-    upload = Upload(statistics, columns, source.description, source.backbone, recipe, site, batch)
-    stored.write(out, upload)
-    note(f"Wrote {out}: {matching.described(statistics)}.")
-    if exposed := statistics.labels[statistics.counts.numpy() < FEW_ROWS].tolist():
-        note(
-            f"Warning: fewer than {FEW_ROWS} rows in {counted(len(exposed), 'class')} "
-            f"({matching.listed(exposed)}). The upload exposes so few samples, and a lone one's "
-            "features exactly. If they are private, leave those rows out until there are more."
+
+    summary = summarise(source, recipe, device, least, None)
+    require_distinct(summary.statistics.labels.tolist(), data)
+    places = {"data": os.path.realpath(data), "out": os.path.realpath(out)}
+    rows = history.Rows.of(
+        summary.rows, summary.labels, site=site, is_coarse=summary.is_coarse, **places
+    )
+    sent = [] if guards.all_new else list(filter(rows.overlaps, history.earlier(site)))
+    kept = ~rows.among(sent if guards.only_new else [])
+    if old := int((~kept).sum()):
+        if not kept.any():
+            raise FclkitError(f"Every row of {data} is in {_named(sent)}. There is nothing new.")
+        summary = summarise(source, recipe, device, least, kept)
+    while len(summary.exposed):
+        kept[summary.exposed] = False
+        if not (guards.withhold and kept.any()):
+            raise _exposed(data, summary.causes, guards.withhold)
+        summary = summarise(source, recipe, device, least, kept)
+
+    upload = Upload(
+        statistics=summary.statistics,
+        recipe=terms,
+        columns=list(source.columns) if source.columns else None,
+        categories=sorted(source.categories),
+        standardise=True if source.columns else None,
+        features=source.description,
+        backbone=source.backbone,
+        **{name: getattr(options, name) for name in ("preprocessing", "size") if source.images},
+        site=site,
+        batch=batch,
+    )
+    upload = matching.plain(matching.without_unused_columns(upload))
+    key, rows = fingerprint(upload.statistics, upload.columns), rows[kept]
+    twins = [one for one in sent if one.origin.id != key and rows.among([one]).any()]
+    if close := [one for one in twins if rows.gives_away(one, least)]:
+        raise FclkitError(
+            f"{data} differs from the rows of {_named(close)} by fewer than {least} in some class, "
+            "so whoever has both uploads could read those rows. Wait for more rows and add "
+            "--only-new. If the earlier upload was never sent, add --min-rows 1."
         )
-    width = recipe.class_width(len(statistics.gram))
-    if spanned := statistics.labels[statistics.counts.numpy() < width].tolist():
+    if before:
+        _set_aside(before, out, key, [one.origin.id for one in twins])
+    rows.remember(key)
+    stored.write(out, upload.but(overlaps=sorted({one.origin.id for one in twins})))
+
+    if old:
+        note(f"Left out {counted(old, 'row')}, which went into {_named(sent)}.")
+    if withheld := int((~kept).sum()) - old:
+        note(f"Withheld {counted(withheld, 'row')}, which the sums would have given away.")
+    note(f"Wrote {out}: {matching.described(upload.statistics)}.")
+    if repeated := [one for one in twins if one.origin.site == site]:
         note(
-            f"Warning: fewer than {width:,} rows in {counted(len(spanned), 'class')}. "
-            "The matrix of such a class shows whether a given sample is in it. "
-            "afcl-plus-light sends no matrix by class."
+            f"It has rows of {_named(repeated)} too, so no model will take both. "
+            "--only-new leaves those rows out."
         )
 
 
-def _summed(
-    source: Source, recipe: Recipe, columns: list[str] | None, device: torch.device
-) -> Statistics:
-    # Rounding depends on a column's place and on where blocks end. With both fixed, the same
-    # rows give the same bits however their file was laid out, and the server knows them again.
-    by_name = columns and sorted(columns)
-    order = matching.positions(columns, by_name) if columns and by_name else None
-    total = None
-    used: np.ndarray | np.bool_ = np.False_
-    for x, y in _blocks(source):
-        used = used | x.any(axis=0) if recipe.grid else used
-        x = x if order is None else x.take(order, axis=1)
-        own = recipe.summarise(torch.from_numpy(x).to(device), y)
-        total = own if total is None else total + own
-        recipe.check_size(len(total.gram), len(total.labels))
-        recipe.require_exact(total)
-    assert total  # the reader refuses data without rows
-    total = matching.reordered(total.to(torch.device("cpu")), by_name, columns)
-    if recipe.grid and not recipe.blocks:  # blocks have length 1, so none can dwarf the others
-        _warn_of_erased(used & (total.gram.diagonal().numpy() == 0), columns, Grid(recipe.grid))
-    return matching.with_plain_labels(total)
+def _named(uploads: list[history.Rows]) -> str:
+    return listing(sorted({Path(one.origin.out).name for one in uploads}), most=8)
 
 
-def _warn_of_erased(erased: np.ndarray, columns: list[str] | None, grid: Grid) -> None:
-    if names := [columns[at] if columns else at for at in np.flatnonzero(erased).tolist()]:
-        note(
-            f"Warning: the grid's step of {grid.step:g} rounds every value to 0 in "
-            f"{counted(len(names), 'column')} ({matching.listed(names)}). Give every "
-            "site a smaller --grid, after bringing the columns to like sizes."
-        )
+def _exposed(data: str, causes: str, is_withholding: bool) -> FclkitError:
+    way = "Add --withhold to leave those rows out"
+    way = "Withholding them leaves no row. Wait for more rows" if is_withholding else way
+    return FclkitError(
+        f"An upload of {data} would give rows away, so none was written. {causes} "
+        f"{way}, or add --min-rows 1 to send everything."
+    )
 
 
-def _blocks(source: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The same rows, in blocks of one size and with labels as text."""
-    xs, ys, room = [], [], ROWS_AT_ONCE
-    # Sites may number their classes differently, so names go first.
-    names = None if source.class_names is None else np.array(source.class_names)
-    for batch in source.batches():
-        x, y = batch.x if batch.blocks is None else batch.blocks, np.asarray(batch.y)
-        y = y if names is None else names[y]
-        while len(x):
-            xs.append(x[:room])
-            ys.append(matching.label_texts(y[:room]))
-            x, y, room = x[room:], y[room:], room - len(xs[-1])
-            if not room:
-                yield np.ascontiguousarray(np.concatenate(xs)), np.concatenate(ys)
-                xs, ys, room = [], [], ROWS_AT_ONCE
-    if xs:
-        yield np.ascontiguousarray(np.concatenate(xs)), np.concatenate(ys)
+def _earlier_upload(out: Path, site: str | None, batch: str | None) -> Upload:
+    if stored.peek(out).get("kind") != Upload.kind:
+        raise FclkitError(f"{out} exists and is not an upload, so it stays. Give another --out.")
+    upload = stored.read(out, Upload)
+    if (upload.site, upload.batch) != (site, batch):
+        raise _another_batch(out)
+    return upload
+
+
+def _set_aside(before: Upload, out: Path, key: str, overlaps: list[str]) -> None:
+    """A batch may be made again. Only its old file can take it out of a model, so that is kept."""
+    if (old := fingerprint(before.statistics, before.columns)) == key:
+        return
+    if before.batch is None and old not in overlaps:
+        raise _another_batch(out)
+    copy = shutil.copy(out, history.home() / f"replaced-{old[:16]}.safetensors")
+    note(f"The upload that was at {out} is kept as {copy}, in case a model has it.")
+
+
+def _another_batch(out: Path) -> FclkitError:
+    return FclkitError(
+        f"{out} is the upload of another batch, and only that file can take it out of a model "
+        "again. Give another --out, or delete the file if it was never sent."
+    )

@@ -1,67 +1,93 @@
 """How sites that never met come to agree: on labels, columns and features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-import numpy as np
-
-from fclkit._utils.progress import note
-from fclkit._utils.rules import MAX_LABEL
-from fclkit._utils.wording import counted, listing
-from fclkit.analytic.arrangement import label_text, relabelled, with_columns
+from fclkit._utils.wording import counted, listed
+from fclkit.analytic.arrangement import label_texts, relabelled, with_columns
+from fclkit.analytic.model import Contents, Model, Upload
 from fclkit.analytic.statistics import Statistics
-from fclkit.analytic.stored import Contents
-from fclkit.data.loading import INTEGER
-from fclkit.data.names import tidy
+from fclkit.data.names import INTEGER, MISSING, canonical, look_alikes, require_distinct, tidy
 from fclkit.errors import FclkitError
 
-
-def label_texts(labels: np.ndarray) -> np.ndarray:
-    texts = [label_text(label) for label in labels.tolist()]
-    if len(longest := max(texts, key=len, default="")) > MAX_LABEL:
-        raise FclkitError(
-            f"The label {longest[:40]!r}... is past the limit of {MAX_LABEL:,} characters. "
-            "Check that the label column holds classes."
-        )
-    return np.array(texts, dtype=str)
+Kind = TypeVar("Kind", bound=Contents)
 
 
-def with_text_labels(statistics: Statistics) -> Statistics:
-    return relabelled(statistics, label_texts(statistics.labels))
+def changed(contents: Kind, change: Callable[[Statistics], Statistics]) -> Kind:
+    """A model's remainder has the classes and columns of its statistics, and so follows them."""
+    if remainder := getattr(contents, "remainder", None):
+        contents = contents.but(remainder=change(remainder))
+    return contents.but(statistics=change(contents.statistics))
 
 
-def with_plain_labels(statistics: Statistics) -> Statistics:
-    """Integer labels if that changes no label's text, and otherwise text."""
-    texts = label_texts(statistics.labels).tolist()
-    if all(map(INTEGER.fullmatch, texts)):
-        return relabelled(statistics, np.array([int(text) for text in texts], dtype=np.int64))
-    return with_text_labels(statistics)
+def plain(contents: Kind) -> Kind:
+    """With integer labels if that changes no label's text, and otherwise with text."""
+    texts = label_texts(contents.statistics.labels)
+    labels = list(map(int, texts)) if all(map(INTEGER.fullmatch, texts)) else texts
+    return changed(contents, lambda part: relabelled(part, labels))
 
 
-def added(first: Statistics, second: Statistics) -> Statistics:
-    """The sum. Its labels are integers if both sides have such numbers, and otherwise text."""
-    parts = [first, second]
-    if all(part.labels.dtype.kind in "if" for part in parts):
-        parts = [with_plain_labels(part) for part in parts]
-    if any(part.labels.dtype.kind != "i" for part in parts):
-        parts = [with_text_labels(part) for part in parts]
-    return parts[0] + parts[1]
+def with_names(contents: Kind, columns: list[str]) -> Kind:
+    have = contents.columns or columns
+    return changed(contents, lambda part: with_columns(part, have, columns)).but(columns=columns)
 
 
-def positions(have: Sequence[str], want: Sequence[str]) -> list[int]:
-    # A model from Python has its names as pandas read them, stray spaces included.
-    place = {tidy(name): at for at, name in enumerate(have)}
-    return [place[tidy(name)] for name in want]
+def without_unused_columns(contents: Kind) -> Kind:
+    """A category that no row has any more would still tell of the rows that had it."""
+    if not contents.columns:
+        return contents
+    used = zip(contents.columns, contents.statistics.diagonal.tolist(), strict=True)
+    kept = [name for name, size in used if size or _origin(name, contents.categories) == name]
+    return with_names(contents, kept or contents.columns)
 
 
-def reordered(statistics: Statistics, have: list[str] | None, want: list[str] | None) -> Statistics:
-    """The statistics of the same rows with their columns in the order `want`."""
-    if have is None or want is None or have == want:
-        return statistics
-    return with_columns(statistics, positions(have, want))
+def aligned(model: Model, upload: Upload) -> tuple[Model, Statistics]:
+    """The model with every column of either, and the upload's sums in the model's terms."""
+    if model.columns and upload.columns:
+        # A model from Python has its names as pandas read them, stray spaces included.
+        spelling = {_plain_name(name, upload): name for name in model.columns}
+        names = [spelling.get(_plain_name(name, upload), name) for name in upload.columns]
+        model = with_names(model, [*dict.fromkeys(model.columns + names)])
+        upload = with_names(upload.but(columns=names), model.columns or [])
+    known = label_texts(model.statistics.labels)
+    spelling = {canonical(text): text for text in known} | {text: text for text in known}
+    given = label_texts(upload.statistics.labels)
+    labels = [spelling.get(text) or spelling.get(canonical(text), text) for text in given]
+    labels = labels if len(set(labels)) == len(labels) else given
+    if model.statistics.labels.dtype.kind in "if" and all(map(INTEGER.fullmatch, labels)):
+        return plain(model), relabelled(upload.statistics, list(map(int, labels)))
+    model = changed(model, lambda part: relabelled(part, known))
+    return model, relabelled(upload.statistics, labels)
+
+
+def require_one_spelling(before: Model, after: Model, where: str) -> None:
+    """Of the labels and the categories that an upload brings."""
+    lists = {"labels": [label_texts(one.statistics.labels) for one in (before, after)]}
+    for column in after.categories:
+        lists[f"values of {column!r}"] = [values(one, column) for one in (before, after)]
+    for what, (known, now) in lists.items():
+        alike = [group for group in look_alikes(now) if not set(group) <= set(known)]
+        require_distinct([text for group in alike for text in group], where, what)
+
+
+def values(contents: Contents, column: str) -> list[str]:
+    names = [name for name in contents.columns or [] if name.startswith(f"{column}=")]
+    return [name.removeprefix(f"{column}=") for name in names]
+
+
+def _origin(name: str, categories: Sequence[str]) -> str:
+    """The table's column that this one was made from, which may be itself."""
+    made_from = (column for column in categories if name.startswith(f"{column}="))
+    return next(made_from, name.removesuffix(f"={MISSING}"))
+
+
+def _plain_name(name: str, upload: Upload) -> str:
+    column = _origin(name, upload.categories)
+    return tidy(name) if column == name else f"{column}={canonical(name[len(column) + 1 :])}"
 
 
 def require_same_recipe(name: str, own: Contents, other_name: str, other: Contents) -> None:
-    if own.recipe != other.recipe:
+    if own.terms != other.terms:
         raise FclkitError(
             f"{name} is of {own.recipe}, but {other_name} is of {other.recipe}. "
             "Give every site the same --method, --grid and --backbone."
@@ -79,40 +105,50 @@ def require_same_features(
         for side in (features, other.features)
     )
     raise FclkitError(
-        f"The features differ: {name} has {own}, but {other_name} has {others}. "
-        "Use the same kind of data, and for images the same --backbone."
+        f"The features differ: {name} has {own}, but {other_name} has {others}. Use the same kind "
+        "of data, and for images the same --backbone, --size and --preprocessing ('bilinear' "
+        "alone is --preprocessing stretch)."
     )
 
 
-def require_same_columns(
-    name: str, columns: Sequence[str] | None, width: int, other_name: str, other: Contents
-) -> None:
-    if columns is not None and other.columns is not None:
-        own, others = set(map(tidy, columns)), set(map(tidy, other.columns))
-        sides = [(name, sorted(own - others)), (other_name, sorted(others - own))]
-        if only := [f"only {side} has {listed(names)}" for side, names in sides if names]:
-            raise FclkitError(
-                f"The columns of {name} and {other_name} differ: {'; '.join(only)}. "
-                "Rename, add or remove columns so that both have the same, in any order."
-            )
-        if max(width, len(other.columns)) > len(own):
-            raise FclkitError(
-                f"In {name} or {other_name}, two column names differ only by spaces. Rename one."
-            )
-    elif width != (wanted := other.recipe.given_width(len(other.statistics.gram))):
+def require_same_columns(name: str, upload: Upload, other_name: str, model: Model) -> None:
+    """Of the tables themselves: a category or a missing cell need not occur at every site."""
+    categories = [*upload.categories, *model.categories]
+
+    def sources(names: list[str]) -> set[str]:
+        pairs = ((name, _origin(name, categories)) for name in names)
+        return {
+            f"{of} (categories)" if of != n and of in categories else tidy(of) for n, of in pairs
+        }
+
+    own, others = sources(upload.columns or []), sources(model.columns or [])
+    sides = [(name, sorted(own - others)), (other_name, sorted(others - own))]
+    if only := [f"only {side} has {listed(names)}" for side, names in sides if names]:
+        raise FclkitError(
+            f"The columns of {name} and {other_name} differ: {'; '.join(only)}. Give every site "
+            "the same columns, in any order, and the same --categories, --ignore and --keep."
+        )
+    if any(len(set(map(tidy, one))) < len(one) for one in (upload.columns, model.columns) if one):
+        raise FclkitError(
+            f"In {name} or {other_name}, two column names differ only by spaces. Rename one."
+        )
+
+
+def require_same_width(name: str, width: int, other_name: str, model: Model) -> None:
+    if width != (wanted := model.recipe.given_width(model.statistics.width)):
         raise FclkitError(
             f"{name} has {width:,} features, but {other_name} has {wanted:,}. "
             "Use the same columns, and for images the same --backbone."
         )
-    elif columns is not None or other.columns is not None:
-        nameless = name if columns is None else other_name
-        note(f"There are no column names in {nameless}, so columns are matched by position.")
 
 
-def listed(values: Sequence[object]) -> str:
-    return listing([repr(value) for value in values], most=8)
+def unnamed(nameless: str, named: str, columns: list[str]) -> FclkitError:
+    return FclkitError(
+        f"There are no column names in {nameless}, but {named} has: {listed(columns)}. Use a "
+        "table with these names or, if the columns are in this very order, add --same-order."
+    )
 
 
 def described(statistics: Statistics) -> str:
-    rows, (classes, width) = int(statistics.counts.sum()), statistics.sums.shape
-    return f"{counted(rows, 'row')}, {counted(classes, 'class')}, {counted(width, 'feature')}"
+    sizes = {"row": statistics.rows, "class": len(statistics.labels), "feature": statistics.width}
+    return ", ".join(counted(size, noun) for noun, size in sizes.items())

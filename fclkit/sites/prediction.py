@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import torch
 
@@ -16,8 +16,10 @@ from fclkit._utils import devices
 from fclkit._utils.escaping import spreadsheet_text
 from fclkit._utils.progress import note
 from fclkit.analytic import stored
+from fclkit.analytic.arrangement import label_texts
+from fclkit.analytic.model import Model
 from fclkit.data.backbones.transformer import is_on_hub
-from fclkit.data.names import tidy
+from fclkit.data.names import MISSING, tidy
 from fclkit.data.options import Options
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
@@ -26,45 +28,42 @@ from fclkit.sites import matching
 ROWS_AT_ONCE = 1024  # bounds the scores, which are rows × classes
 
 
-def print_predictions(
-    path: Path,
-    data: str,
-    label: str | None = None,
-    backbone: str | None = None,
-    device: str = "auto",
-) -> None:
+def print_predictions(path: Path, data: str, same_order: bool = False, **given: Any) -> None:
+    """`given` are options of reading, in place of those that the model records."""
     # A fault in the data may show only after its last row, so nothing is printed before then.
     with tempfile.TemporaryFile() as spool:
-        for lines in _csv(path, data, label, backbone, device):
+        for lines in _csv(path, data, same_order, given):
             spool.write(lines.encode("utf-8", "backslashreplace"))
         spool.seek(0)
         _print(spool)
 
 
-def _csv(
-    path: Path, data: str, label: str | None, backbone: str | None, device: str
-) -> Iterator[str]:
-    model = stored.read(path, stored.Model)
-    if not model.statistics.counts.any():
+def _csv(path: Path, data: str, same_order: bool, given: dict[str, Any]) -> Iterator[str]:
+    model = stored.read(path, Model)
+    if not model.statistics.rows:
         raise FclkitError(f"{path} has learned from no rows yet. Add an upload, then predict.")
-    where = devices.for_float64(device)
-    head = model.recipe.solve(model.statistics.to(where), model.gamma)
-    classes = [_cell(text) for text in matching.label_texts(model.statistics.labels).tolist()]
-    source = open_source(
-        data,
-        Options(backbone=backbone or _backbone(path, model), label=label, device=device),
-        labelled=False,
-        columns=model.columns and [tidy(name) for name in model.columns],
-        blocks=bool(model.recipe.blocks),
-    )
+    options = _options(path, model, given)
+    device = devices.for_float64(options.device)
+    head = model.solve(device).head
+    classes = [_cell(text) for text in label_texts(model.statistics.labels)]
+    columns = model.columns and [tidy(name) for name in model.columns]
+    blocks = bool(model.terms.blocks)
+    source = open_source(data, options, labelled=False, columns=columns, blocks=blocks)
     matching.require_same_features(data, source.description, str(path), model)
     for remark in source.notes:
         note(remark)
     for at, batch in enumerate(source.batches()):
-        x = torch.tensor(batch.x if batch.blocks is None else batch.blocks, device=where)
+        x = torch.tensor(batch.x if batch.blocks is None else batch.blocks, device=device)
         if at == 0:
-            matching.require_same_columns(data, source.columns, x.shape[1], str(path), model)
+            matching.require_same_width(data, x.shape[1], str(path), model)
+            if columns and not (source.columns or same_order):
+                raise matching.unnamed(data, str(path), columns)
             yield "prediction\n" if batch.files is None else "file,prediction\n"
+        if not model.standardise and x.isnan().any():
+            raise FclkitError(
+                f"{data} has missing cells, which only a model on standardised columns can fill. "
+                f"Fill them in, or run `fclkit server --standardise --out {path}`."
+            )
         pieces = map(model.recipe.features, x.split(ROWS_AT_ONCE))
         best = torch.cat([head.scores(rows).argmax(dim=1) for rows in pieces])
         cells = [classes[code] for code in best.tolist()]
@@ -73,7 +72,19 @@ def _csv(
         yield "".join(f"{cell}\n" for cell in cells)
 
 
-def _backbone(path: Path, model: stored.Model) -> str:
+def _options(path: Path, model: Model, given: dict[str, Any]) -> Options:
+    has_gaps = any(name.endswith(f"={MISSING}") for name in model.columns or [])
+    recorded = {
+        "backbone": given.get("backbone") or _backbone(path, model),
+        "preprocessing": model.preprocessing,
+        "size": model.size,
+        "missing": "indicate" if has_gaps else "refuse",
+    }
+    categories = {"categories": model.categories} if model.categories else {}
+    return Options.checked(**recorded | given | categories)
+
+
+def _backbone(path: Path, model: Model) -> str:
     if model.backbone in (None, "none"):
         return "auto"
     # A file from elsewhere chooses no path to open.

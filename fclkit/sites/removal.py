@@ -1,82 +1,91 @@
-"""Taking an upload's sums out of a model again."""
+"""Taking an upload's sums out of a model again, so that the file keeps nothing of it."""
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fclkit.analytic import gaussians
-from fclkit.analytic.arrangement import with_classes
-from fclkit.analytic.classwise import ClassStatistics, pack, unpack
+from fclkit.analytic.arrangement import label_texts, relabelled
+from fclkit.analytic.model import Model, Upload
 from fclkit.analytic.soundness import flaw
 from fclkit.analytic.statistics import Statistics
-from fclkit.analytic.stored import Model, Upload
+from fclkit.analytic.triangles import pack, unpack
 from fclkit.errors import FclkitError
 from fclkit.sites import matching
 
-LOST_BITS = 26  # of float64's 53, at most: what is left keeps about eight digits
-NARROW_BITS = 44  # the same for any combination of features, which keeps about three
-SHRUNK_BITS = 8  # a feature that lost fewer has little more rounding than any sum has
-NOISE_BITS = 48  # a sum of squares this far below its peak is rounding
-NO_PEAK = -1100  # below every float64
+# Sums with their remainder have 106 bits. The rest is a margin for earlier removals, of which
+# the file keeps no record.
+BITS = 80
+LEFT_BITS = 27  # at least: about eight digits
+NARROW_BITS = 9  # the same for any combination of features: about three
+NOISE_BITS = 5  # a sum of squares that is left with fewer is rounding
 
 
 def subtracted(model: Model, upload: Upload) -> Model:
     """Less the upload's sums, and less any class that only it held."""
-    own = matching.reordered(upload.statistics, upload.columns, model.columns)
-    left = matching.added(model.statistics, _negated(own))
-    its_own = np.isin(matching.label_texts(left.labels), matching.label_texts(own.labels))
-    kept = np.flatnonzero((left.counts.numpy() != 0) | ~its_own)
-    peaks = None if model.recipe.grid else _peaks(model)
-    left = with_classes(left, kept.tolist(), left.labels[kept])
-    nameless = model.nameless
-    if model.columns and not upload.columns:
-        nameless -= int(own.counts.sum())
+    nameless = model.nameless - upload.statistics.rows * bool(model.columns and not upload.columns)
+    model, own = matching.aligned(model, upload)
+    model = model.plus(-own)
     # A copy with or without column names has the same id, but may be matched in another order.
-    if not 0 <= nameless <= left.counts.sum():
+    if not 0 <= nameless <= model.statistics.rows:
         raise FclkitError(
             "An upload has the sums of one in the model, but only one of the two has column "
             "names. Give the very file that was added."
         )
-    return replace(model, statistics=left, peaks=peaks, nameless=nameless)
+    labels, its_own = model.statistics.labels.tolist(), set(label_texts(own.labels))
+    classes = zip(label_texts(model.statistics.labels), model.statistics.counts, strict=True)
+    kept = [at for at, (text, count) in enumerate(classes) if count or text not in its_own]
+    model = matching.changed(model, lambda part: relabelled(part, labels, kept))
+    return model.but(nameless=nameless)
 
 
-def settled(model: Model) -> Model:
+def settled(model: Model, before: Model) -> Model:
     """After the last subtraction: without leftovers of rounding, or refused if they swamp it."""
-    left, peaks = model.statistics, model.peaks
-    if not left.counts.any():
-        left, peaks = _zeroed(left, torch.ones(len(left.gram), dtype=torch.bool)), None
-    elif peaks is not None:
-        largest = left.gram.new_tensor(peaks).exp2()
-        left = _zeroed(left, left.gram.diagonal() <= largest * 2**-NOISE_BITS)
-        if _swamped(model, left, largest):
+    squares = model.statistics.diagonal
+    if not model.statistics.rows:
+        model = _zeroed(model, squares.isfinite()).but(bits=None)
+    elif not model.terms.grid:
+        rounding = before.statistics.diagonal * 2.0 ** -(model.bits or BITS)
+        model = _zeroed(model, squares <= rounding * 2**NOISE_BITS)
+        if _is_swamped(model, rounding):
             raise _ruined("so much larger than the rest that rounding would swamp it")
-    if problem := flaw(left, model.recipe.grid, peaks):
+        if model.bits:
+            shrunk = before.statistics.diagonal / (squares.clamp(min=0) + _floor(model))
+            model = model.but(bits=model.bits - max(shrunk.nan_to_num(1).log2().max().item(), 0.01))
+    if problem := flaw(model.statistics, model.terms.grid, model.is_worn):
         raise _ruined(f"such that no data could give the rest, since {problem}")
-    if sum(entry.rows for entry in model.ledger) == left.counts.sum():  # none came from Python
-        left = matching.with_plain_labels(left)
-    if model.nameless == left.counts.sum():  # the names came with the leavers
-        model = replace(model, columns=None, nameless=0)
-    return replace(model, statistics=left, peaks=peaks)
+    if sum(entry.rows for entry in model.ledger) == model.statistics.rows:  # none came from Python
+        model = matching.plain(model)
+    if model.nameless == model.statistics.rows:  # the names came with the leavers
+        standardise = None if model.columns and model.standardise else model.standardise
+        return model.but(columns=None, categories=[], nameless=0, standardise=standardise)
+    return matching.without_unused_columns(model)
 
 
-def _swamped(model: Model, left: Statistics, largest: Tensor) -> bool:
-    """Against the matrix as it is solved. So a feature that only the leaver had is no obstacle."""
-    squares, gamma = left.gram.diagonal(), model.recipe.penalty(left, model.gamma)
-    added = gaussians.raised_by(left) if gamma is None else squares.new_tensor(gamma)
-    if (largest * 2**-LOST_BITS > squares + added.minimum(squares.max())).any():
+def _floor(model: Model) -> Tensor:
+    """What the solver adds to each sum of squares, below which rounding does no harm."""
+    squares = model.statistics.diagonal
+    if model.standardise:  # only a column that is now all zeros has no scale of its own
+        return (squares == 0).double()
+    if model.recipe.gamma is None:
+        return gaussians.raised_by(model.statistics)
+    gamma = 1.0 if isinstance(model.gamma, str) else model.gamma
+    return squares.max().clamp(max=gamma).expand_as(squares)
+
+
+def _is_swamped(model: Model, rounding: Tensor) -> bool:
+    left, floor = model.statistics, _floor(model)
+    if (rounding * 2**LEFT_BITS > left.diagonal + floor).any():
         return True
-    shrunk = largest * 2**-SHRUNK_BITS > squares
-    if not shrunk.any():
-        return False
     # A column far from zero, such as a latitude, holds all that it tells in its last digits.
-    matrix = left.gram.clone()
-    if gamma is None:
-        matrix.addmm_((left.sums / left.counts.clamp(min=1)[:, None]).T, left.sums, alpha=-1)
-    matrix.diagonal().add_(added - largest * shrunk * 2**-NARROW_BITS)
-    matrix.diagonal().masked_fill_(squares == 0, 1)  # no rounding is left in those
-    return bool(torch.linalg.cholesky_ex(matrix).info)
+    shrunk = rounding * 2**45 > left.diagonal
+    scatter = left.gram.addmm(
+        (left.sums / left.counts.clamp(min=1)[:, None]).T, left.sums, alpha=-1
+    )
+    scatter.diagonal().add_(floor - rounding * 2**NARROW_BITS)
+    judged = shrunk & (left.diagonal > 0)
+    return bool(torch.linalg.cholesky_ex(scatter[judged][:, judged]).info)
 
 
 def _ruined(why: str) -> FclkitError:
@@ -86,24 +95,16 @@ def _ruined(why: str) -> FclkitError:
     )
 
 
-def _peaks(model: Model) -> list[int]:
-    """Sums of squares only grow between removals, so each removal sees the latest peak."""
-    squares = model.statistics.gram.diagonal().numpy()
-    now = np.where(squares > 0, np.frexp(squares)[1], NO_PEAK)
-    return np.maximum(now, model.peaks or NO_PEAK).tolist()
-
-
-def _negated(whole: Statistics) -> Statistics:
-    if isinstance(whole, ClassStatistics):
-        whole = replace(whole, squares=tuple(-own for own in whole.squares))
-    return replace(whole, gram=-whole.gram, sums=-whole.sums, counts=-whole.counts)
-
-
-def _zeroed(whole: Statistics, features: Tensor) -> Statistics:
+def _zeroed(model: Model, features: Tensor) -> Model:
     both = features | features[:, None]
-    if isinstance(whole, ClassStatistics) and whole.squares:
-        width = len(unpack(whole.squares[0]))
-        mask = pack(both[:width, :width])
-        whole = replace(whole, squares=tuple(own.masked_fill(mask, 0) for own in whole.squares))
-    gram, sums = whole.gram.masked_fill(both, 0), whole.sums.masked_fill(features, 0)
-    return replace(whole, gram=gram, sums=sums)
+
+    def square(own: Tensor) -> Tensor:
+        matrix = unpack(own)
+        return pack(matrix.masked_fill_(both[: len(matrix), : len(matrix)], 0))
+
+    def zeroed(part: Statistics) -> Statistics:
+        gram, sums = part.gram.masked_fill(both, 0), part.sums.masked_fill(features, 0)
+        squares = {label: square(own) for label, own in part.squares.items()}
+        return replace(part, gram=gram, sums=sums, squares=squares)
+
+    return matching.changed(model, zeroed) if features.any() else model

@@ -99,7 +99,7 @@ def test_torch_pandas_and_read_only_input_agree_with_numpy():
         (frozen, pd.Categorical(y[::-1])),
         (X.tolist(), y.astype(np.uint64)),
     ]:
-        assert distance(AFCL().fit(features, labels).coef_, ridge(X, y)) < 1e-12
+        assert distance(AFCL(standardise=False).fit(features, labels).coef_, ridge(X, y)) < 1e-12
 
 
 @both

@@ -1,15 +1,13 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 import fclkit
 from fclkit import AFCL, FclkitError, Scenario
-from fclkit._utils import rules
+from fclkit._utils import limits
 from fclkit.analytic import gaussians
-from fclkit.analytic.classwise import ClassStatistics
 
 BLOCKS = {"2a": 2, "3a": 3, "3b": 2, "4a": 3, "4b": 2, "3b-2x2": 4}
 both = pytest.mark.parametrize("method", ["afcl-plus", "afcl-plus-light"])
@@ -113,12 +111,6 @@ def test_a_constant_column_does_no_harm_in_a_million_rows(method):
     assert AFCL(method=method).fit(X, y).score(X[:100], y[:100]) == 1
 
 
-def test_the_matrices_of_all_classes_follow_the_sums_to_another_device():
-    before = AFCL(method="afcl-plus", device="cpu").fit(*problem()).sums_
-    moved = before.tally.statistics().to(torch.device("meta"))
-    assert all(own.is_meta for own in ClassStatistics.join(moved, before.squares, 16).squares)
-
-
 @both
 def test_a_model_without_rows_says_so(method):
     with pytest.raises(FclkitError, match="empty"):
@@ -130,13 +122,13 @@ def test_a_model_without_rows_says_so(method):
     [
         ({"method": "afcl-plsu"}, "Did you mean 'afcl-plus'"),
         ({"blocks": BLOCKS}, "reads no blocks"),
-        ({"method": "afcl-plus", "blocks": True}, "block_widths"),
+        ({"method": "afcl-plus", "blocks": True}, "blocks must be"),
         ({"method": "afcl-plus", "blocks": {"3a": 16}}, "lacks 3b"),
         ({"method": "afcl-plus", "blocks": BLOCKS | {"2b": 1}}, "16 features, but the blocks 17"),
         ({"method": "afcl-plus"}, "each of 4 classes.*afcl-plus-light"),
     ],
 )
 def test_wrong_settings_are_named(settings, words, monkeypatch):
-    monkeypatch.setattr(rules, "MAX_CLASS_BYTES", 4000)
+    monkeypatch.setattr(limits, "MAX_CLASS_BYTES", 4000)
     with pytest.raises(FclkitError, match=words):
         AFCL(**settings).fit(*problem())

@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 
 import fclkit
 from fclkit import AFCL, FclkitError, Scenario
-from fclkit._utils import rules
 from fclkit._utils.threads import restore_threads
 from fclkit.analytic import grid
 from fclkit.analytic.arrangement import fingerprint
 
-methods = pytest.mark.parametrize("method", rules.SUMMED.options)
+methods = pytest.mark.parametrize("method", ["afcl", "afcl-plus", "afcl-plus-light"])
 
 
 def problem(rows=60, width=5):
@@ -108,20 +107,16 @@ def test_a_zeros_sign_does_not_show():
     assert fingerprint(signed) == fingerprint(plain)
 
 
-def test_sums_are_refused_from_the_first_row_that_could_be_inexact():
-    model = AFCL(grid=1).partial_fit(np.ones((4095, 1)), np.zeros(4095, int))
-    total = model.sums_.statistics()
-    room = grid.EXACT // grid.STEPS**2 - 1
-    total.gram.fill_(room - 1)
-    model.sums_ = type(model.sums_).resume(model.sums_.recipe, total)
-    model.partial_fit([[1]], [0])
+def test_sums_are_refused_from_the_first_row_that_could_be_inexact(monkeypatch):
+    monkeypatch.setattr(grid, "EXACT", 8 * grid.STEPS**2)
+    model = AFCL(grid=1).partial_fit(np.ones((7, 1)), np.zeros(7, int))
     with pytest.raises(FclkitError, match="overflow the grid"):
         model.partial_fit([[1]], [0])
 
 
 @pytest.mark.parametrize("wrong", [0, -1, "wide", True, np.inf, [1]])
 def test_a_grid_is_a_positive_number(wrong):
-    with pytest.raises(FclkitError, match="grid must be a number"):
+    with pytest.raises(FclkitError, match="grid must be"):
         AFCL(grid=wrong).fit([[0]], [0])
 
 

@@ -6,7 +6,7 @@ from sklearn.neighbors import NearestCentroid
 
 import fclkit
 from fclkit import Scenario
-from fclkit.analytic.settings import METHODS
+from fclkit.analytic.methods import METHODS
 
 
 def ridge_scores(data, rows, test):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fclkit._utils import rules
+from fclkit._utils import limits
 from fclkit.analytic import stored
 from fclkit.analytic.arrangement import fingerprint
 
@@ -35,25 +35,22 @@ def test_the_same_rows_are_one_upload_however_they_were_saved(cli, table):
     assert len({fingerprint(upload.statistics, upload.columns) for upload in uploads}) == 1
 
 
-def test_an_npz_gives_both_parts_and_its_class_names(cli):
+def test_only_the_training_part_is_summed_under_its_class_names(cli, digits):
     np.savez(
         "a.npz", train_x=np.eye(2), train_y=[0, 1], test_x=[[1, 1]], test_y=[0], classes=["z", "y"]
     )
-    cli.ok("client a.npz --out a.up")
+    cli.ok("client a.npz --min-rows 1 --out a.up")
     statistics = read("a.up").statistics
-    assert (statistics.labels.tolist(), statistics.counts.tolist()) == (["y", "z"], [1, 2])
+    assert (statistics.labels.tolist(), statistics.gram.tolist()) == (["y", "z"], [[1, 0], [0, 1]])
+    cli.ok("client digits --min-rows 1 --out digits.up")
+    assert read("digits.up").statistics.rows == len(digits.train_y)
+    np.savez("test.npz", test_x=np.eye(2), test_y=[0, 1])
+    cli.refused("client test.npz --out test.up", "no training part")
 
 
 def test_two_classes_of_one_name_are_not_merged(cli):
     np.savez("a.npz", train_x=np.eye(3), train_y=[0, 1, 2], classes=["crane", "cat", "crane"])
     cli.refused("client a.npz --out a.up", "several classes called 'crane'")
-
-
-def test_a_class_with_few_rows_gets_a_warning(cli, table):
-    assert "Warning" not in cli.upload("a", table(["cat", "dog"], each=5)).stderr
-    warning = cli.upload("b", table(["cat", "dog"], each=5)[:-1]).stderr.partition("Warning")[2]
-    assert "'dog'" in warning
-    assert "'cat'" not in warning
 
 
 def test_out_replaces_an_upload_and_nothing_else(cli, table):
@@ -67,6 +64,29 @@ def test_out_replaces_an_upload_and_nothing_else(cli, table):
     cli.ok("client a.csv --out empty")
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("--site a --batch may", "--site a --batch june"),
+        ("--site a", "--site b"),
+        ("--site a", "--site a"),
+        ("", ""),
+    ],
+)
+def test_out_is_never_another_batchs_upload(cli, table, first, second):
+    cli.upload("a", table([0, 1]), first)
+    table([0, 1], 1).to_csv("later.csv", index=False)
+    cli.refused(f"client later.csv --out a.up {second}", "another batch")
+
+
+def test_a_batch_that_is_made_again_can_still_leave_its_model(cli, table):
+    cli.upload("a", table([0, 1]), "--site a --batch may")
+    cli.ok("server a.up --out model")
+    said = cli.upload("a", table([0, 1], 1), "--site a --batch may").stderr
+    kept = said.partition("kept as ")[2].partition(",")[0]
+    assert "0 uploads" in cli.ok(f"server --remove {kept} --out model").stderr
+
+
 def test_bad_data_leaves_the_old_upload(cli, table, monkeypatch):
     rows = table([0, 1, 2])
     cli.upload("a", rows)
@@ -74,7 +94,7 @@ def test_bad_data_leaves_the_old_upload(cli, table, monkeypatch):
         rows.loc[23, "a"] = value
         rows.to_csv("bad.csv", index=False)
         cli.refused("client bad.csv --out a.up", words)
-    monkeypatch.setattr(rules, "MAX_CLASSES", 2)
+    monkeypatch.setattr(limits, "MAX_CLASSES", 2)
     cli.refused("client a.csv --out a.up", "3 classes are past the limit")
 
 

@@ -13,7 +13,7 @@ import timm
 import torch
 from PIL import Image
 
-from fclkit import AFCL
+from fclkit import AFCL, FclkitError
 from fclkit.data.backbones import checkpoints as backbones
 from fclkit.data.backbones import transformer
 from fclkit.sites.prediction import print_predictions
@@ -69,15 +69,15 @@ def test_data_that_does_not_fit_prints_nothing(cli, table):
     x = rows.drop(columns="label").to_numpy(copy=True)
     x[-1, 0] = np.nan  # in a later batch than the first
     np.savez("late.npz", train_x=x)
-    cli.refused("predict model late.npz", "99999")
+    cli.refused("predict model late.npz --same-order", "99999")
     cli.refused("predict a.up a.csv", "upload, not an fclkit model")
-    AFCL().partial_fit(np.empty((0, 3)), []).save("model")
-    cli.refused("predict model a.csv", "no rows yet")
+    AFCL().partial_fit(np.empty((0, 3)), []).save("empty")
+    cli.refused("predict empty a.csv", "no rows yet")
 
 
 def test_images_are_named_and_read_with_the_models_backbone(cli):
     save_images("photos")
-    cli.ok("client photos --backbone pixels --out a.up")
+    cli.ok("client photos --min-rows 1 --backbone pixels --out a.up")
     cli.ok("server a.up --out model")
     assert rows_of(cli.ok("predict model photos")) == [
         ["file", "prediction"],
@@ -91,7 +91,7 @@ def test_images_are_named_and_read_with_the_models_backbone(cli):
 def test_other_preprocessing_is_refused_with_both_sides_named(cli):
     for name, size in (("small", 4), ("large", 5)):
         save_images(name, size)
-        cli.ok(f"client {name} --backbone pixels --out {name}.up")
+        cli.ok(f"client {name} --min-rows 1 --backbone pixels --out {name}.up")
     cli.ok("server small.up --out model")
     cli.refused("server large.up --out model", "large.up has.*5x5.*model has.*4x4")
     cli.refused("predict model large", "large has.*5x5.*model has.*4x4")
@@ -107,7 +107,7 @@ def test_predict_opens_the_checkpoint_that_the_sites_used(cli, monkeypatch):
 
     monkeypatch.setattr(backbones, "_from_hub", untrained)
     save_images("photos")
-    cli.ok("client photos --backbone resnet18.tv_in1k --out a.up")
+    cli.ok("client photos --min-rows 1 --backbone resnet18.tv_in1k --out a.up")
     cli.ok("server a.up --out model")
     assert len(rows_of(cli.ok("predict model photos"))) == 3
     assert asked == ["resnet18.tv_in1k"] * 2
@@ -118,7 +118,7 @@ def test_predict_opens_a_transformer_by_its_name_but_no_folder(cli, tiny_transfo
     monkeypatch.setattr(transformer, "_fetch", {transformer.DINOV2: folder}.get)
     save_images("photos")
     for name, backbone in (("named", transformer.DINOV2), ("own", folder)):
-        cli.ok(f"client photos --backbone {backbone} --out {name}.up")
+        cli.ok(f"client photos --min-rows 1 --backbone {backbone} --out {name}.up")
         cli.ok(f"server {name}.up --out {name}")
     assert [row[1] for row in rows_of(cli.ok("predict named photos"))[1:]] == ["'=blue", "red"]
     cli.refused("predict own photos", "dinov2:tiny.*--backbone")
@@ -128,13 +128,42 @@ def test_own_weights_must_be_given_again_and_be_the_same(cli):
     save_images("photos")
     for name in "ab":
         torch.save(timm.create_model("test_resnet").state_dict(), f"{name}.pt")
-        cli.ok(f"client photos --backbone test_resnet:{name}.pt --out {name}.up")
+        cli.ok(f"client photos --min-rows 1 --backbone test_resnet:{name}.pt --out {name}.up")
     cli.refused("server a.up b.up --out model", "b.up has checkpoint.*a.up has checkpoint")
     cli.ok("server a.up --out model")
     cli.refused("predict model photos", "a.pt.*--backbone")
     cli.refused("predict model photos --backbone test_resnet:b.pt", "features differ")
     Path("a.pt").rename("moved.pt")
     assert len(rows_of(cli.ok("predict model photos --backbone test_resnet:moved.pt"))) == 3
+
+
+def test_a_model_predicts_with_the_preprocessing_that_it_records(cli):
+    save_images("photos")
+    torch.save(timm.create_model("test_resnet").state_dict(), "a.pt")
+    own = "--backbone test_resnet:a.pt"
+    for at, how in enumerate(["stretch", "checkpoint --size 32", '{"size":40,"mean":[0,0,1]}']):
+        cli.ok(f"client photos {own} --preprocessing {how} --min-rows 1 --out {at}.up")
+        cli.ok(f"server {at}.up --out {at}")
+        assert len(rows_of(cli.ok(f"predict {at} photos {own}"))) == 3
+        cli.refused(f"predict {at} photos {own} --preprocessing antialiased", "features differ")
+
+
+def test_columns_without_names_need_the_users_word(cli, table):
+    rows = table([0, 1])
+    cli.upload("a", rows)
+    cli.ok("server a.up --out model")
+    x = table([0, 1], 1).iloc[:, :3]
+    np.savez("plain.npz", train_x=x, train_y=rows["label"].tolist())
+    cli.ok("client plain.npz --out plain.up")
+    cli.refused("predict model plain.npz", "'c', 'a', 'b'.*--same-order")
+    cli.refused("server plain.up --out model", "--same-order")
+    cli.refused("server plain.up a.up --out other", "--same-order")
+    model = AFCL.load("model")
+    for call in (model.predict, lambda x: model.partial_fit(x, rows["label"].tolist())):
+        with pytest.raises(FclkitError, match="feature_names_in_"):
+            call(x.to_numpy())
+    printed = cli.ok("predict model plain.npz --same-order").stdout.split()[1:]
+    assert printed == model.predict(x).astype(str).tolist()
 
 
 def test_a_closed_pipe_ends_quietly(cli, table, monkeypatch):

@@ -1,13 +1,14 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import timm
 import torch
 from PIL import Image
 
-from fclkit import AFCL
-from fclkit.analytic import grid
+from fclkit import AFCL, FclkitError
+from fclkit.analytic import grid, stored
 from fclkit.data.backbones import checkpoints as backbones
 
 
@@ -19,20 +20,24 @@ def test_sites_must_share_the_method_and_the_grid(cli, table, monkeypatch):
     cli.refused("server a.up d.up --out model", "same --method")
     cli.refused("server d.up --gamma 3 --out model", "has no γ")
     cli.refused("client a.csv --grid 1 --out a.up", "off the grid")
-    cli.refused("client a.csv --method plus --out a.up", "Unknown --method")
+    cli.refused("client a.csv --method plus --out a.up", "Unknown method")
     cli.ok("server a.up --out model")
-    largest = AFCL.load("model").sums_.statistics().gram.max() / grid.Grid(8).step ** 2
+    largest = stored.read("model", stored.Model).statistics.gram.max() / grid.Grid(8).step ** 2
     monkeypatch.setattr(grid, "EXACT", int(largest) + 1)
     cli.upload("e", table([0, 1]).assign(a=0.5, b=0.5, c=0.5), "--grid 8")
     cli.refused("server e.up --out model", "e.up.*overflow")
 
 
-def test_a_client_names_the_columns_that_its_grid_erases(cli, table):
-    rows = table([0, 1]).assign(c=1, a=90_000, b=0)
-    assert "step of 4 rounds every value to 0 in 1 column ('c')" in (
-        cli.upload("a", rows, "--grid 100000").stderr
-    )
-    assert "step" not in cli.upload("a", rows.assign(a=9), "--grid 10").stderr
+def test_a_grid_that_would_round_a_column_away_is_refused(cli, table):
+    rows = table([0, 1]).assign(a=90_000, b=0)
+    for c in (1, rows["c"] + 1000):  # to zero, and to nearly one value
+        rows.assign(c=c).to_csv("a.csv", index=False)
+        cli.refused("client a.csv --grid 100000 --out a.up", r"step of 4 .* away: 'c'\.")
+        with pytest.raises(FclkitError, match="away: 'c'"):
+            AFCL(grid=1e5).fit(rows.assign(c=c).iloc[:, :3], rows["label"].tolist())
+    np.savez("a.npz", train_x=rows.assign(c=1).iloc[:, :3], train_y=rows["label"].tolist())
+    cli.refused("client a.npz --grid 100000 --out a.up", r"away: 0\.")
+    cli.upload("a", rows.assign(a=9.1), "--grid 10")
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,7 @@ def test_sites_with_images_sum_and_score_the_inner_blocks(cli, monkeypatch):
         Image.new("RGB", (4, 4), f"dark{colour}" if at % 2 else colour).save(
             f"photos/{colour}/{at}.png"
         )
-    assert "afcl-plus-light" in cli.ok("client photos --method afcl-plus --out a.up").stderr
+    cli.ok("client photos --method afcl-plus --min-rows 1 --out a.up")
     cli.ok("server a.up --out model")
     assert list(AFCL.load("model").blocks)[:3] == ["2a", "2b", "3a"]
     printed = [line.split(",")[1] for line in cli.ok("predict model photos").stdout.split()[1:]]

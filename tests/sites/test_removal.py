@@ -1,11 +1,13 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from fclkit import AFCL
-from fclkit._utils import rules
+from fclkit.analytic import stored
 
-methods = pytest.mark.parametrize("method", rules.SUMMED.options)
+methods = pytest.mark.parametrize("method", ["afcl", "afcl-plus", "afcl-plus-light"])
 
 
 def scaled(rows, factor, columns="abc"):
@@ -63,35 +65,46 @@ def test_an_upload_that_is_not_in_the_model_keeps_all_of_them_in(cli, table):
 @methods
 def test_a_removal_that_would_swamp_the_rest_is_refused(cli, table, method):
     cli.upload("a", table([0, 1]), f"--method {method}")
-    cli.upload("huge", scaled(table([1], 1), 1e12, "b"), f"--method {method}")
+    cli.upload("huge", scaled(table([1], 1), 1e20, "b"), f"--method {method}")
     cli.ok("server a.up huge.up --out model")
     cli.refused("server --remove huge.up --out model", "swamp.*new model")
     cli.ok("server --remove a.up --out model")
 
 
 @methods
-def test_rounding_counts_against_the_spread_of_columns_far_from_zero(cli, table, method):
-    factor = 3e3 if method == "afcl" else 1e7  # the others take roots
-    for offset in (0, 1e5):
-        near, far = (table([0, 1], seed, each=200) for seed in (0, 1))
-        for rows in (near, far):
-            rows[["a", "b", "c"]] += offset
-        cli.upload("near", near, f"--method {method}")
-        cli.upload("far", scaled(far, factor), f"--method {method}")
-        cli.ok(f"server near.up far.up --out model{offset}")
-        if offset:
-            cli.refused(f"server --remove far.up --out model{offset}", "swamp")
-        else:
-            cli.ok(f"server --remove far.up --out model{offset}")
-
-
-def test_harmless_removals_cannot_add_up_to_a_ruinous_one(cli, table):
+def test_far_larger_sites_leave_one_by_one_without_a_trace(cli, table, method):
     for seed, name in enumerate("abc"):
-        cli.upload(name, scaled(table([0, 1], seed), 1000.0**seed))
-    cli.ok("server a.up b.up c.up --out model")
+        rows = table([0, seed + 1], seed, each=200)
+        rows[["a", "b", "c"]] += 1e4  # far from zero, so that all depends on the last digits
+        cli.upload(name, scaled(rows, 3000.0**seed), f"--method {method} --site {name}")
+    cli.ok("server a.up --out never")
+    cli.ok("server c.up a.up b.up --out model")
     cli.ok("server --remove c.up --out model")
     AFCL.load("model").save("model")
-    cli.refused("server --remove b.up --out model", "swamp")
+    cli.ok("server --remove b.up --out model")
+    assert Path("model").read_bytes() == Path("never").read_bytes()
+
+
+def test_a_category_leaves_with_the_only_site_that_had_it(cli, table):
+    options = "--categories ward --missing indicate"
+    cli.upload("a", table([0, 1]).assign(ward=["A", "B"] * 8), options)
+    leaver = table([0, 1], 1).assign(ward="secret")
+    leaver.loc[::2, "a"] = None
+    cli.upload("b", leaver, options)
+    cli.ok("server a.up --out never")
+    cli.ok("server a.up b.up --out model")
+    cli.ok("server --remove b.up --out model")
+    assert Path("model").read_bytes() == Path("never").read_bytes()
+
+
+def test_rows_from_python_outlive_a_far_larger_site(cli, table):
+    rows = table([0, 1])
+    x, y = rows.drop(columns="label"), rows["label"].tolist()
+    cli.upload("huge", scaled(table([0, 1], 1), 1e6))
+    cli.ok("server huge.up --out model")
+    AFCL.load("model").partial_fit(x, y).save("model")
+    cli.ok("server --remove huge.up --out model")
+    np.testing.assert_allclose(AFCL.load("model").coef_, AFCL().fit(x, y).coef_, rtol=1e-12)
 
 
 @methods
@@ -99,13 +112,13 @@ def test_a_feature_that_only_the_leavers_had_is_zero_again(cli, table, method):
     tables = scaled(table([0, 1], each=1), 0, "b"), table([1, 2], 1), table([0], 2)
     tables = pd.concat([tables[0], scaled(table([0], 3, each=2), 0, "b")]), *tables[1:]
     for name, rows in zip("abc", tables, strict=True):
-        cli.upload(name, rows, f"--method {method}")
+        cli.upload(name, rows, f"--method {method} --min-rows 1")
     cli.ok("server a.up b.up c.up --out model")
     cli.ok("server --remove b.up --out model")
     cli.ok("server --remove c.up --out model")
     cli.ok("server a.up --out never")
     assert_same_model("model", "never", tables[0])
-    assert not AFCL.load("model").sums_.statistics().gram[2].any()
+    assert not stored.read("model", stored.Model).statistics.gram[2].any()
 
 
 def test_rows_from_python_stay(cli, table):
@@ -130,7 +143,7 @@ def test_column_names_leave_with_the_last_site_that_gave_them(cli, table, order)
     cli.upload("a", table([1, 2], 1), "--grid 8")
     cli.upload("b", table([1, 2], 2), "--grid 8")
     cli.ok("server plain.up --out never")
-    cli.ok(f"server {order} --out model")
+    cli.ok(f"server {order} --same-order --out model")
     cli.ok("server --remove a.up --out model")
     AFCL.load("model").save("model")
     assert AFCL.load("model").feature_names_in_.tolist() == list("cab")
@@ -139,7 +152,7 @@ def test_column_names_leave_with_the_last_site_that_gave_them(cli, table, order)
 
 
 def test_a_copy_without_column_names_is_not_subtracted_in_another_order(cli, table):
-    rows = table([0, 1], 1, each=2)
+    rows = table([0, 1], 1, each=5)
     cli.upload("a", table([0, 1], each=100), "--grid 8")
     cli.upload("b", rows, "--grid 8")
     nameless_upload(cli, "copy", rows, "abc")

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from fclkit import AFCL
-from fclkit._utils import rules
+from fclkit import AFCL, FclkitError
+from fclkit._utils import limits
 from fclkit.analytic import stored
 from fclkit.sites.server import update_model
 
@@ -30,8 +32,10 @@ def assert_is_ridge_on(tables, name="model", gamma=1.0):
     model, pooled = AFCL.load(name), pd.concat(tables)
     targets = pooled["label"].astype(str).to_numpy()[:, None] == model.classes_.astype(str)
     assert targets.any(axis=1).all()
-    oracle = Ridge(gamma, fit_intercept=False).fit(pooled[model.feature_names_in_], 1.0 * targets)
-    np.testing.assert_allclose(model.coef_, oracle.coef_, atol=1e-12)
+    x = pooled[model.feature_names_in_]
+    oracle = make_pipeline(StandardScaler(), Ridge(gamma)).fit(x, 1.0 * targets)
+    scores = x.to_numpy() @ model.coef_.T + model.intercept_
+    np.testing.assert_allclose(scores, oracle.predict(x), atol=1e-12)
 
 
 def test_any_order_and_timing_give_ridge_on_the_pooled_rows(cli, table):
@@ -50,15 +54,28 @@ def test_any_order_and_timing_give_ridge_on_the_pooled_rows(cli, table):
         assert counts(out) == {"10": 8, "30": 8, "9": 16, "cat": 8}
 
 
-def test_7_and_its_text_are_one_class_and_007_is_another(cli, table):
-    np.savez("a.npz", train_x=np.eye(3), train_y=[7, 7, 10])
-    cli.ok("client a.npz --out a.up")
-    cli.upload("b", table(["7"]))
-    assert "by position" in cli.ok("server a.up b.up --out model").stderr
-    assert counts() == {7: 10, 10: 1}
-    cli.upload("c", table(["007"], 1))
-    assert "['007', '7']" in cli.ok("server c.up --out model").stderr
-    assert counts() == {"007": 8, "10": 1, "7": 10}
+def test_a_whole_number_is_one_class_however_it_was_saved(cli, table):
+    tables = [table([1.0, 2.0], seed).astype({"label": float}) for seed in range(3)]
+    cli.upload("a", tables[0])
+    tables[1].to_parquet("b.parquet")
+    np.savez(
+        "c.npz", train_x=tables[2].iloc[:, :3], train_y=tables[2]["label"].astype(str).tolist()
+    )
+    for name in ("b.parquet", "c.npz"):
+        cli.ok(f"client {name} --out {name[0]}.up")
+    cli.ok("server a.up b.up c.up --same-order --out model")
+    assert counts() == {1: 24, 2: 24}
+
+
+@pytest.mark.parametrize(("one", "other"), [("cat", "Cat"), ("cat", "cat."), ("1", "01")])
+def test_labels_and_categories_that_look_alike_are_refused(cli, table, one, other):
+    table([one, other]).to_csv("both.csv", index=False)
+    cli.refused("client both.csv --out both.up", "look alike.*spell")
+    for seed, text in enumerate((one, other)):
+        cli.upload(f"label{seed}", table([text], seed))
+        cli.upload(f"ward{seed}", table([0], seed).assign(ward=text), "--categories ward")
+    cli.refused("server label0.up label1.up --out model", "labels.*look alike.*spell")
+    cli.refused("server ward0.up ward1.up --out model", "'ward'.*look alike")
 
 
 def test_text_labels_join_a_model_of_integers_later(cli, table):
@@ -91,41 +108,17 @@ def test_the_same_numbers_under_other_labels_are_no_duplicate(cli, table):
     assert counts() == {0: 8, 1: 8}
 
 
-@pytest.mark.parametrize("name", ["--site north --batch may", "--site north"])
-def test_a_grown_batch_is_refused(cli, table, name):
-    rows = table([0, 1])
-    cli.upload("first", rows[:10], name)
-    cli.upload("grown", rows, name)
-    cli.refused("server first.up grown.up --out model", "north.*count twice")
-    cli.ok("server first.up --out model")
-    cli.refused("server grown.up --out model", "16 rows.*north.*10 rows.*new --batch")
-    cli.upload("rest", rows[10:13], "--site north --batch june")
-    cli.upload("south", rows[13:], "--site south --batch may")
-    cli.ok("server first.up rest.up south.up --out model")
-    assert_is_ridge_on([rows])
-
-
-def test_a_duplicate_can_bring_the_name_of_its_batch(cli, table):
-    rows = table([0, 1])
-    cli.upload("plain", rows[:10])
-    cli.upload("named", rows[:10], "--site north")
-    cli.upload("grown", rows, "--site north")
-    cli.ok("server plain.up --out model")
-    cli.ok("server named.up --out model")
-    cli.refused("server grown.up --out model", "count twice")
-
-
 def test_one_refused_upload_keeps_all_of_them_out(cli, table, monkeypatch):
     for seed, name in enumerate("abc"):
         cli.upload(name, table([seed, 9], seed))
     cli.upload("renamed", table([0], columns="abz"))
     np.savez("wide.npz", train_x=np.eye(4), train_y=range(4))
-    cli.ok("client wide.npz --out wide.up")
+    cli.ok("client wide.npz --min-rows 1 --out wide.up")
     Path("cut.up").write_bytes(Path("c.up").read_bytes()[:-1])
     cli.refused("server a.up cut.up --out model", "cut.up.*cut short.*Nothing was added")
     cli.ok("server a.up --out model")
     shutil.copy("model", "other")
-    monkeypatch.setattr(rules, "MAX_CLASSES", 3)
+    monkeypatch.setattr(limits, "MAX_CLASSES", 3)
     for bad, words in {
         "cut.up": "cut short",
         "a.csv": "no safetensors file",
@@ -134,7 +127,7 @@ def test_one_refused_upload_keeps_all_of_them_out(cli, table, monkeypatch):
         "c.up": "c.up: 4 classes are past the limit",
     }.items():
         cli.refused(f"server b.up {bad} --gamma 5 --out model", words)
-    monkeypatch.setattr(rules, "MAX_CLASSES", 30)
+    monkeypatch.setattr(limits, "MAX_CLASSES", 30)
     cli.refused("server wide.up --out model", "wide.up has 4 features, but model has 3")
 
 
@@ -171,7 +164,7 @@ def test_gamma_is_counted_once_kept_and_can_be_changed(cli, table):
 
 
 def test_a_singular_model_is_kept_but_gives_no_predictions(cli):
-    cli.upload("a", pd.DataFrame({"a": [1, 2], "b": [2, 4], "label": [0, 1]}))
+    cli.upload("a", pd.DataFrame({"a": [1, 2], "b": [2, 4], "label": [0, 1]}), "--min-rows 1")
     assert "cannot predict yet" in cli.ok("server a.up --gamma 0 --out model").stderr
     cli.refused("predict model a.csv", "singular at gamma=0")
 
@@ -189,6 +182,26 @@ def test_python_and_the_server_take_turns_on_one_model(cli, table):
     cli.upload("b", tables[3])
     assert "a.up is a duplicate" in cli.ok("server a.up b.up --out model").stderr
     assert_is_ridge_on(tables, gamma=3)
+
+
+def test_save_loses_nothing_that_came_after_load(cli, table):
+    tables = [table([0, 1], seed) for seed in range(3)]
+    x, y = tables[2].drop(columns="label"), tables[2]["label"].tolist()
+    for name, rows in zip("abc", tables, strict=True):
+        cli.upload(name, rows)
+    cli.ok("server a.up --out model")
+    stale = AFCL.load("model").partial_fit(x, y)
+    cli.ok("server b.up --out model")
+    for model, path in ((stale, "model"), (AFCL().fit(x, y), "model"), (stale, "a.up")):
+        with pytest.raises(FclkitError, match=r"[Ss]ave elsewhere"):
+            model.save(path)
+    first, second = AFCL.load("model"), AFCL.load("model")
+    first.partial_fit(x, y).save("model")
+    first.save("model")
+    with pytest.raises(FclkitError, match="has changed"):
+        second.save("model")
+    assert "duplicate" in cli.ok("server c.up --out model").stderr
+    assert_is_ridge_on(tables)
 
 
 @pytest.mark.parametrize(

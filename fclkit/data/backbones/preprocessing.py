@@ -42,7 +42,7 @@ def preprocessor(config: dict[str, Any], choice: Preprocessing, size: int | None
     keys = ("interpolation", "crop_pct", "crop_mode")
     evaluation = {key: config[key] for key in keys if config.get(key)}
     # These are the steps up to ToTensor, after which timm normalises.
-    steps = create_transform((3, *sides), mean=mean, std=std, **evaluation).transforms[:-2]
+    steps = create_transform((3, sides[0], sides[1]), **evaluation).transforms[:-2]
     how = ", ".join(f"{key} {value}" for key, value in evaluation.items())
     return Preprocessor(_through_pillow(*steps), sides, mean, std, f"Pillow with {how},")
 

@@ -53,7 +53,9 @@ def labelled(root: Path) -> Pictures:
     notes += _doubts(folders.get("train", []), depth)
     if "val" in parts and "test" not in parts:
         parts["test"] = parts.pop("val")
-    in_order = {part: parts[part] for part in ("train", "val", "test") if part in parts}
+    in_order: dict[str, Images] = {
+        part: parts[part] for part in ("train", "val", "test") if part in parts
+    }
     return Pictures(in_order, None, notes)
 
 

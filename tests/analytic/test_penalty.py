@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import fclkit
 from fclkit import AFCL, FclkitError, Scenario
-from fclkit.analytic import heads
+from fclkit.analytic import penalty
 from fclkit.analytic.estimator import RecursiveAFCL
-from fclkit.analytic.statistics import Statistics
+from fclkit.analytic.recipe import Recipe
 
 
 def problem(rows, width, seed=0):
@@ -25,7 +25,9 @@ def test_cross_validation_from_sums_is_that_from_the_hat_matrix(shape):
         H = X @ np.linalg.solve(X.T @ X + gamma * np.eye(shape[1]), X.T)
         P = Y - (Y - H @ Y) / (1 - np.trace(H) / len(y))
         expected.append((Y * P).sum() / np.linalg.norm(Y) / np.linalg.norm(P))
-    found = heads.cross_validation(Statistics.of(torch.tensor(X), y), torch.tensor(gammas).double())
+    found = penalty.cross_validation(
+        Recipe().summarise(torch.tensor(X), y), torch.tensor(gammas).double()
+    )
     np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
@@ -51,8 +53,10 @@ def test_one_column_in_large_units_does_not_drown_the_others(unit):
     X, y = problem(40, 20)
     mixed = X * np.r_[np.ones(19), unit]
     gammas = 10 ** np.arange(-2, 4, 0.05)
-    milder = Statistics.of(torch.tensor(X * np.r_[np.ones(19), 1e3]), y)  # as good as unpenalised
-    expected = gammas[heads.cross_validation(milder, torch.tensor(gammas)).argmax()]
+    milder = Recipe().summarise(
+        torch.tensor(X * np.r_[np.ones(19), 1e3]), y
+    )  # as good as unpenalised
+    expected = gammas[penalty.cross_validation(milder, torch.tensor(gammas)).argmax()]
     assert AFCL("auto").fit(mixed, y).gamma_ == pytest.approx(expected, rel=0.25)
 
 
@@ -76,7 +80,7 @@ def test_auto_reaches_the_experiment_but_not_the_printed_protocol(digits):
         np.testing.assert_allclose(run.weights[name], expected.coef_, atol=1e-10)
     with pytest.raises(FclkitError, match="cannot be auto"):
         fclkit.run(scenario, "afcl-recursive", gamma="auto")
-    with pytest.raises(FclkitError, match="must be a number"):
+    with pytest.raises(FclkitError, match="gamma must be"):
         RecursiveAFCL("auto").fit([[1]], [0])
 
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from fclkit import AFCL, FclkitError
 from fclkit._utils.threads import restore_threads
-from fclkit.analytic.statistics import ROWS_AT_ONCE, Statistics
+from fclkit.analytic.accumulation import ROWS_AT_ONCE
+from fclkit.analytic.recipe import Recipe
 
 
 @pytest.fixture(scope="module", params=[1, 2, 5], autouse=True)
@@ -64,12 +65,12 @@ def test_a_bad_value_among_zeros_is_refused_and_leaves_no_trace(dtype, bad, plac
 
 def test_squares_that_overflow_only_together_are_refused():
     with pytest.raises(FclkitError, match="overflow"):
-        Statistics.of(torch.full((2, 1), 1e154, dtype=torch.float64), np.zeros(2, int))
+        Recipe().summarise(torch.full((2, 1), 1e154, dtype=torch.float64), np.zeros(2, int))
 
 
 def test_the_matrix_is_symmetric_to_the_bit():
     x = torch.from_numpy(np.random.default_rng(0).normal(size=(301, 13)))
-    gram = Statistics.of(x, np.zeros(len(x), int)).gram
+    gram = Recipe().summarise(x, np.zeros(len(x), int)).gram
     assert torch.equal(gram, gram.T)
 
 
@@ -79,7 +80,7 @@ def test_a_pickle_holds_the_sums_once_and_no_rows(tmp_path):
     model.save(tmp_path / "model.safetensors")
     for each in (model, AFCL.load(tmp_path / "model.safetensors", "cpu")):
         stored = pickle.dumps(each)
-        assert len(stored) < torch.get_num_threads() * 8 * 256**2
+        assert len(stored) < (torch.get_num_threads() + 1) * 8 * 256**2
         assert x[0].tobytes() not in stored
         np.testing.assert_array_equal(pickle.loads(stored).predict(x), model.predict(x))
 

@@ -1,0 +1,85 @@
+"""The uploads in a model, so that each counts once."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fclkit._utils.wording import counted
+from fclkit.analytic.arrangement import Signature, fingerprint, signature
+from fclkit.analytic.model import Entry, Model, Upload
+from fclkit.errors import FclkitError
+
+# How far rounding may move a signature: that of sums, and that of a backbone's float32.
+ROUNDING, BACKBONE_ROUNDING = 1e-11, 1e-5
+
+
+class Ledger:
+    def __init__(self, model: Model | None) -> None:
+        self.entries = list(model.ledger) if model else []
+        self.taught = model.taught if model else []
+
+    def admit(self, path: Path, upload: Upload) -> bool:
+        """Enter the upload, and say whether its rows are new."""
+        entry = _entry(upload)
+        rounding = ROUNDING if upload.backbone in ("none", "pixels") else BACKBONE_ROUNDING
+
+        def is_near(other: Signature | None) -> bool:
+            return other is not None and np.allclose(other, entry.signature or (), 0, rounding)
+
+        own = self._of_site(entry)
+        alike = (one for one in own if one.rows == entry.rows)
+        twin = next((one for one in alike if one.id == entry.id or is_near(one.signature)), None)
+        namesake = self._namesake(entry)
+        if twin:
+            if twin.site is None and not namesake:  # a copy may bring the name
+                named = twin.but(site=entry.site, batch=entry.batch)
+                self.entries[self.entries.index(twin)] = named
+            return False
+        if any(map(is_near, self.taught)):
+            return False
+        if namesake:
+            batch = "without a batch name" if upload.batch is None else f"batch {upload.batch!r}"
+            raise FclkitError(
+                f"{path} ({counted(entry.rows, 'row')}) is from site {upload.site!r}, {batch}, "
+                f"and so is another upload ({counted(namesake.rows, 'row')}). Rows in both would "
+                "count twice. Send only the new rows, with --only-new and a new --batch."
+            )
+        for other in own:
+            if other.id in entry.overlaps or entry.id in other.overlaps:
+                raise FclkitError(
+                    f"{path} has rows that are in another upload too ({counted(other.rows, 'row')}"
+                    "), and they would count twice. Make it again with `fclkit client --only-new`, "
+                    "or --remove the other. If they are other samples that happen to be equal, "
+                    "make it again with --all-new."
+                )
+        self.entries.append(entry)
+        return True
+
+    def strike(self, path: Path, upload: Upload) -> None:
+        entry = _entry(upload)
+        copies = [one for one in self._of_site(entry) if one.id == entry.id]
+        if not copies:
+            but = ", though another upload with its site and batch is" * bool(self._namesake(entry))
+            raise FclkitError(
+                f"{path} is not in the model{but}. Give the very file that was added."
+            )
+        self.entries.remove(max(copies, key=lambda one: one.site == entry.site))
+
+    def _of_site(self, entry: Entry) -> list[Entry]:
+        """Two sites with names of their own have rows of their own, even if these are equal."""
+        return [one for one in self.entries if entry.site is None or one.site in (None, entry.site)]
+
+    def _namesake(self, entry: Entry) -> Entry | None:
+        named = (one for one in self.entries if (one.site, one.batch) == (entry.site, entry.batch))
+        return next(named, None) if entry.site is not None else None
+
+
+def _entry(upload: Upload) -> Entry:
+    return Entry(
+        id=fingerprint(upload.statistics, upload.columns),
+        rows=upload.statistics.rows,
+        site=upload.site,
+        batch=upload.batch,
+        signature=signature(upload.statistics, upload.columns),
+        overlaps=upload.overlaps,
+    )

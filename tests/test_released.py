@@ -1,0 +1,72 @@
+"""Files that the first release wrote, from made-up rows, and what it then predicted with them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fclkit
+from fclkit import AFCL, Scenario
+
+RELEASED = Path(__file__).with_name("released")
+EXPECTED = json.loads((RELEASED / "expected.json").read_text(encoding="utf-8"))
+
+
+@pytest.fixture(autouse=True)
+def copies(cli):
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+
+
+def predicted(cli, model):
+    return cli.ok(f"predict {model} new.csv").stdout.split()[1:]
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_model_predicts_as_it_did_also_once_it_is_saved_again(cli, name):
+    AFCL.load(name).save("again")
+    for path in (name, "again"):
+        model, expected = AFCL.load(path), EXPECTED[name]
+        assert predicted(cli, path) == expected["predictions"]
+        assert model.fingerprint_ == expected["fingerprint"]
+        scores = model.decision_function(pd.read_csv("new.csv").iloc[:1, :3])
+        np.testing.assert_allclose(scores[0], expected["scores"], rtol=1e-7)
+
+
+def test_uploads_give_the_model_that_they_gave(cli):
+    cli.ok("server north.upload south.upload --gamma 2 --out model")
+    assert predicted(cli, "model") == EXPECTED["afcl.model"]["predictions"]
+    cli.ok("server plus.upload --out plus")
+    assert predicted(cli, "plus") == EXPECTED["plus.model"]["predictions"]
+
+
+@pytest.mark.parametrize("name", ["afcl.model", "removed.model"])
+def test_a_model_still_knows_its_uploads(cli, name):
+    assert "duplicate" in cli.ok(f"server north.upload --out {name}").stderr
+    cli.ok(f"server --remove south.upload --gamma 1 --out {name}")
+    np.testing.assert_allclose(AFCL.load(name).coef_, AFCL.load("python.model").coef_, atol=1e-6)
+    assert b"peaks" not in Path(name).read_bytes()
+
+
+def test_a_new_upload_joins_its_classes_and_frees_it_of_units(cli):
+    for name in ("north", "south", "new"):
+        cli.ok(f"client {name}.csv --out {name}.up")
+    cli.ok("server north.up south.up new.up --gamma 2 --out fresh")
+    cli.ok("server new.up --out afcl.model")
+    old, fresh = AFCL.load("afcl.model"), AFCL.load("fresh")
+    assert old.classes_.tolist() == ["1.0", "2.0", "3.0"]
+    np.testing.assert_allclose(old.coef_, fresh.coef_)
+    cli.ok("server --remove new.up --no-standardise --out afcl.model")
+    assert predicted(cli, "afcl.model") == EXPECTED["afcl.model"]["predictions"]
+
+
+@pytest.mark.parametrize("name", ["afcl", "fedae"])
+def test_a_scenario_gives_the_result_that_was_stored(name):
+    data = fclkit.load("digits", classes=4, per_class=10)
+    now = fclkit.run(Scenario.load(f"{name}.scenario.json", data)).results["afcl"]
+    then = json.loads(Path(name, "result.json").read_text(encoding="utf-8"))["results"]["afcl"]
+    same = then.keys() - {"runtime_s", "cumulative_runtime_s", "environment"}
+    assert {key: now[key] for key in same} == {key: then[key] for key in same}
+    assert fclkit.results(name)["accuracy"].tolist() == [then["accuracy"]]
