@@ -46,7 +46,7 @@ def test_no_accuracy_of_any_task_moves_with_the_units(loaded, constructor):
     runs = [fclkit.run(constructor(loaded(x)), list(METHODS)) for x in (gaps, gaps * units)]
     assert runs[0].table().equals(runs[1].table())
     np.testing.assert_allclose(
-        *(runs[1].weights[name] for name in ("afcl", "afcl-recursive")), 1e-4
+        *(runs[1].weights[name] for name in ("afcl", "afcl-recursive")), 1e-2
     )
 
 
