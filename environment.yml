@@ -5,12 +5,11 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - charset-normalizer>=3.3
   - distributed>=2024.8
   - transformers>=4.56
   - filelock>=3.13
   - hypothesis>=6.100
-  - import-linter>=2.1
+  - import-linter>=2.18
   - ipykernel>=6.29
   - jinja2>=3.1
   - joblib>=1.4

@@ -3,11 +3,11 @@
 import os
 import shutil
 import tarfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import pooch
+from typing import Any
 
 from fclkit._utils import progress
 from fclkit._utils.files import cache_root, locked
@@ -51,7 +51,7 @@ def fetch(download: Download) -> None:
         file = next(filter(Path.is_file, places), root / download.file)
         if not file.exists():
             _retrieve(download, file)
-        elif pooch.file_hash(file, "md5") != download.md5:  # pooch would replace the user's file
+        elif _pooch().file_hash(file, "md5") != download.md5:  # pooch would replace the user's file
             raise FclkitError(
                 f"{file} is damaged or is another file: its MD5 is not {download.md5}. "
                 f"Delete it, or replace it with {download.url}."
@@ -60,8 +60,15 @@ def fetch(download: Download) -> None:
             _unpack(file, result)
 
 
-def _retrieve(download: Download, file: Path) -> None:
+def _pooch() -> Any:
+    with warnings.catch_warnings(action="ignore"):  # of widgets, in a notebook without them
+        import pooch
     pooch.get_logger().setLevel("WARNING")  # it would print the path
+    return pooch
+
+
+def _retrieve(download: Download, file: Path) -> None:
+    pooch = _pooch()
     downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_S, chunk_size=2**16)
     try:
         pooch.retrieve(

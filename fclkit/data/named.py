@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from fclkit.data.dataset import held_out
 from fclkit.data.downloads import Download, fetch, roots
 from fclkit.data.images import Images, Pictures
 from fclkit.data.readers import folders
+from fclkit.data.splits import held_out
 from fclkit.errors import FclkitError
 
 Parts = dict[str, Images]
