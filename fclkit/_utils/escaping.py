@@ -10,9 +10,17 @@ from pylatexenc.latexencode import unicode_to_latex
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 # pylatexenc knows more, such as Cyrillic and ogoneks, but only through further packages.
-_IN_PLAIN_LATEX = re.compile(r"(?![ÐðÞþĄąĐđĘęĦħĮįĸŉŊŋŦŧŰűŲų])[ -~°±µ×–—\u2018\u2019“”À-žΑ-ΡΣ-Ωα-ω]")
-# It leaves these, which TeX takes for a row's options, or prints as a quote or a dash.
-_MISREAD = {"[": "{[}", "]": "{]}", "*": "{*}", "`": r"{\textasciigrave}", "|": r"{\textbar}"}
+_IN_PLAIN_LATEX = re.compile(r"(?![ÐðÞþĄąĐđĘęĦħĮįĸŉŊŋŦŧŰűŲų])[ -~°µ–—\u2018\u2019“”À-žΑ-ΡΣ-Ωα-ω]")
+_OURS = {
+    # pylatexenc leaves these, which TeX takes for a row's options, or prints as a quote or a dash.
+    **{sign: f"{{{sign}}}" for sign in "[]*"},
+    "`": r"{\textasciigrave}",
+    "|": r"{\textbar}",
+    # Its form of the second may bring a bitmap font, which publishers refuse.
+    "±": r"$\pm$",
+    "×": r"$\times$",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
 def markdown_text(words: object) -> str:
@@ -51,14 +59,19 @@ def latex_text(text: str) -> str:
     """LaTeX that prints `text`, with no package and under any engine."""
     text = unicodedata.normalize("NFC", " ".join(text.split()))
     text = re.sub(r'(?<!\S)"(?=\S)', "“", text)
-    return re.sub("-(?=-)", "-{}", "".join(map(_latex_letter, text)))
+    letters = re.findall(f"[A-Za-z][{''.join(_ACCENTS)}]|.", text)
+    return re.sub("-(?=-)", "-{}", "".join(map(_latex_letter, letters)))
 
 
 @cache
 def _latex_letter(letter: str) -> str:
-    if _IN_PLAIN_LATEX.match(letter):
-        plain = unicode_to_latex(letter, replacement_latex_protection="braces-all")
-        return _MISREAD.get(letter, plain)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"  # on any letter, as in the papers' R̃
+    if letter in _OURS or _IN_PLAIN_LATEX.match(letter):
+        return _OURS.get(letter) or unicode_to_latex(
+            letter, replacement_latex_protection="braces-all"
+        )
     if unicodedata.decomposition(letter).startswith("<super>"):
         return rf"\textsuperscript{{{latex_text(unicodedata.normalize('NFKC', letter))}}}"
     # pdfLaTeX stops at a letter that it has no font for. XeLaTeX and LuaLaTeX get the letter.

@@ -44,7 +44,10 @@ class Chart:
     points: pd.DataFrame  # panel, row, method, label, task, mean, sd
 
     def digest(self) -> str:
-        """Changes when the picture would, since drawing is the slow part of a rebuild."""
+        """Changes when the picture would, since drawing is the slow part of a rebuild.
+
+        After a change to how figures are drawn, delete the folder of figures to see it.
+        """
         points = self.points.drop(columns="row").round(6).to_csv(index=False, lineterminator="\n")
         return digest([__version__, STYLE, self.axis, self.heading, points])[:16]
 

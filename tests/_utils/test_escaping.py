@@ -14,6 +14,6 @@ def test_numbers_and_other_text_stay(value):
     assert spreadsheet_text(value) == value
 
 
-@pytest.mark.parametrize("text", ["my_50% & co", r"\input x", "[a] *b", "α, λ, Δ é ł ±", "a--b"])
+@pytest.mark.parametrize("text", ["my_50% & co", r"\input x", "[a] *b", "α, λ, Δ é ł R̃ ±", "a--b"])
 def test_latex_reads_back_as_what_was_written(text):
     assert LatexNodes2Text().latex_to_text(latex_text(text)) == text
