@@ -86,7 +86,7 @@ def _read(
     if text in NAMES:
         return named.read(text), None
     if file.is_dir():
-        return folders.labelled(file) if labelled else folders.unlabelled(file), file
+        return folders.labelled(file, options.label) if labelled else folders.unlabelled(file), file
     if folders.is_image(file) and not labelled:
         return Pictures({"test": Images([file], np.zeros(1))}, None, []), file.parent
     if file.suffix.lower() == ".npz":

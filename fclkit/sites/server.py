@@ -132,7 +132,8 @@ def _with_upload(before: Model, path: Path, upload: Upload) -> Model:
     if model.statistics.rows > MAX_ROWS:
         raise FclkitError(f"With {path}, the model would pass the limit of {MAX_ROWS:,} rows.")
     if model.features is None:  # it comes from Python
-        note(f"The model names no backbone, so its features are taken to be made as {path}'s are.")
+        if upload.backbone != "none":
+            note(f"The model names no backbone, so it takes that of {path}: {upload.backbone}.")
         model = model.but(**{name: getattr(upload, name) for name in HOW_MADE})
     if model.standardise is None:
         model = model.but(standardise=upload.standardise)

@@ -16,6 +16,7 @@ SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
+UNREAD = {".arw", ".cr2", ".cr3", ".dcm", ".dng", ".heic", ".heif", ".jxl", ".nef"}  # images too
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r", "@eadir"}
 PARTS = {
     name + ending: names[0]
@@ -30,8 +31,11 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def labelled(root: Path) -> Pictures:
-    """The images of each part, labelled by their class folders; and what was passed over."""
+def labelled(root: Path, label: str | None = None) -> Pictures:
+    """The images of each part, labelled by their class folders; and what was passed over.
+
+    Where folders lie in folders, `label` says which are the classes: "outer" or "inner".
+    """
     files, notes = _images_under(root)
     depth = 0
     while len(_names(files, depth)) == 1 and _is_wrapper(files, depth):
@@ -49,8 +53,10 @@ def labelled(root: Path) -> Pictures:
             parts["val"] = _annotated(root, folders.pop("val"), annotations)
             if folders.pop("test", None):
                 notes.append("The test folder was passed over, as it has no labels.")
+    if label not in ("outer", "inner"):
+        _require_one_level(root, folders.get("train", []), depth)
+    depth += label == "inner"
     parts |= {part: _by_class(root, found, depth) for part, found in folders.items()}
-    notes += _doubts(folders.get("train", []), depth)
     if "val" in parts and "test" not in parts:
         parts["test"] = parts.pop("val")
     in_order: dict[str, Images] = {
@@ -86,9 +92,15 @@ def _images_under(root: Path) -> tuple[list[File], list[str]]:
         steps = folder.relative_to(root).parts
         subfolders[:] = filter(is_wanted, subfolders)
         names = list(filter(is_wanted, names))
+        beside = set(names)
         for name in names:
-            if f".{name.rpartition('.')[2].lower()}" in SUFFIXES:
+            if (suffix := f".{name.rpartition('.')[2].lower()}") in SUFFIXES:
                 files.append((*steps, name))
+            elif suffix in UNREAD and _has_no_twin(name, beside):
+                raise FclkitError(
+                    f"{folder / name} is an image of a kind that is not read. Save it as JPEG or "
+                    "PNG, or move it out of the way."
+                )
             else:
                 others.append("/".join((*steps, name)))
         if not names and not subfolders:
@@ -100,6 +112,12 @@ def _images_under(root: Path) -> tuple[list[File], list[str]]:
         )
     notes = [f"Passed over, as not images or empty: {listing(sorted(others), most=8)}."]
     return sorted(files), notes if others else []
+
+
+def _has_no_twin(name: str, names: set[str]) -> bool:
+    """A camera may save each photo twice, raw and as JPEG."""
+    stem = name.rpartition(".")[0]
+    return not any(f"{stem}{end}" in names or f"{stem}{end.upper()}" in names for end in SUFFIXES)
 
 
 def _names(files: list[File], depth: int) -> set[str]:
@@ -146,19 +164,18 @@ def _by_class(root: Path, files: list[File], depth: int) -> Images:
     return Images([root.joinpath(*file) for file in files], labels)
 
 
-def _doubts(files: list[File], depth: int) -> list[str]:
-    """A note if the folders inside the class folders look more like classes than those do."""
+def _require_one_level(root: Path, files: list[File], depth: int) -> None:
+    """The folders inside the class folders may look more like classes than those do."""
     inside: dict[str, set[str]] = defaultdict(set)
     for file in files:
         inside[file[depth]].update(file[:-1][depth + 1 : depth + 2])
     shared = set.intersection(*inside.values()) if inside else set()
-    if len(shared) < (1 if len(inside) == 1 else 2):
-        return []
-    return [
-        f"The classes are {listing(list(inside), most=8)}, not the folders inside "
-        f"({listing(sorted(shared), most=8)}). If those are the classes, give the folder that "
-        "holds them, or call the outer folders train and test."
-    ]
+    if len(shared) >= (1 if len(inside) == 1 else 2):
+        raise FclkitError(
+            f"The classes of {root} may be the outer folders ({listing(list(inside), most=8)}) or "
+            f"those inside them ({listing(sorted(shared), most=8)}). Say which with --label outer "
+            "or --label inner, or with label= in Python."
+        )
 
 
 def _annotated(root: Path, files: list[File], annotations: Path) -> Images:

@@ -36,12 +36,12 @@ def test_clutter_changes_nothing_and_other_files_are_reported(tmp_path, write_im
     assert [label for _, label in clean.values()] == ["cat", "cat", "dog"]
     write_images(tmp_path, "__MACOSX/cat/a.png", "cat/.ipynb_checkpoints/a.png", "dog/._a.png")
     write_images(tmp_path, "cat/@eaDir/a.PNG/thumbnail.jpg")
-    for name in (".DS_Store", "cat/Thumbs.db", "dog/b.heic"):
+    for name in (".DS_Store", "cat/Thumbs.db", "dog/b.txt"):
         (tmp_path / name).write_bytes(b"?")
     (tmp_path / "fox").mkdir()
     assert listed(tmp_path) == clean
     (note,) = open_source(tmp_path, PIXELS).notes
-    assert note.endswith(": dog/b.heic, fox/.")
+    assert note.endswith(": dog/b.txt, fox/.")
 
 
 @pytest.mark.parametrize(
@@ -81,18 +81,29 @@ def test_unclear_layouts_are_refused(tmp_path, write_images, names, message):
 
 
 @pytest.mark.parametrize(
-    ("folders", "words"),
+    ("folders", "outer", "inner"),
     [
-        ("old/cat old/dog new/cat new/dog", "are new, old, not the folders inside (cat, dog)"),
-        ("unzipped/cat", "are unzipped, not the folders inside (cat)"),
-        ("cat/images dog/images", ""),
-        ("cat", ""),
+        ("old/cat old/dog new/cat new/dog", "new old", "cat dog"),
+        ("unzipped/cat", "unzipped", "cat"),
     ],
 )
-def test_folders_that_may_be_the_real_classes_get_a_note(tmp_path, write_images, folders, words):
-    write_images(tmp_path, *(f"{folder}/a.png" for folder in folders.split()))
-    notes = open_source(tmp_path, PIXELS).notes
-    assert [words in note for note in notes] == [True] * bool(words)
+def test_two_levels_that_may_be_the_classes_are_asked_about(
+    tmp_path, write_images, folders, outer, inner
+):
+    write_images(tmp_path, *(f"{folder}/{at}.png" for folder in folders.split() for at in "ab"))
+    with pytest.raises(FclkitError, match="--label outer or --label inner"):
+        fclkit.load(tmp_path, "pixels")
+    for label, classes in {"outer": outer, "inner": inner}.items():
+        assert fclkit.load(tmp_path, "pixels", label=label).classes.tolist() == classes.split()
+
+
+def test_a_photo_that_cannot_be_read_is_not_lost_in_silence(tmp_path, write_images):
+    write_images(tmp_path, "cat/images/a.png", "dog/images/a.JPG")
+    (tmp_path / "dog/images/a.CR2").touch()
+    assert len(listed(tmp_path)) == 2
+    (tmp_path / "dog/b.HEIC").touch()
+    with pytest.raises(FclkitError, match=r"b\.HEIC.*JPEG"):
+        listed(tmp_path)
 
 
 def test_a_val_folder_beside_a_test_folder_is_left_out_with_a_note(tmp_path, write_images):
