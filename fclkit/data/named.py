@@ -31,7 +31,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _class_folders(folder: Path) -> Parts:
-    return folders.labelled(folder)[0]
+    return folders.labelled(folder, "outer").parts
 
 
 def _mnist(folder: Path) -> Parts:

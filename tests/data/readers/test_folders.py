@@ -50,7 +50,7 @@ def test_clutter_changes_nothing_and_other_files_are_reported(tmp_path, write_im
         {"bus/a.png": ("train", "bus"), "train/a.png": ("train", "train")},
         {"train/train/a.png": ("train", "train"), "test/train/a.png": ("test", "train")},
         {"cat/a.png": ("train", "cat")},
-        {"cat/images/a.png": ("train", "cat")},
+        {"cat/images/a.png": ("train", "cat"), "dog/images/a.png": ("train", "dog")},
         {"pets/cat/a.png": ("train", "cat"), "pets/dog/a.png": ("train", "dog")},
         {"pets/train/cat/a.png": ("train", "cat")},
         {f"{part}/cat/a.png": (part, "cat") for part in ("train", "val", "test")},
