@@ -8,7 +8,7 @@ MINE = """
 from fclkit import catalog
 
 class Mine(catalog.METHODS['afcl']):
-    pass
+    name = 'Mine'
 """
 
 
