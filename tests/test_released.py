@@ -70,3 +70,8 @@ def test_a_scenario_gives_the_result_that_was_stored(name):
     same = then.keys() - {"runtime_s", "cumulative_runtime_s", "environment"}
     assert {key: now[key] for key in same} == {key: then[key] for key in same}
     assert fclkit.results(name)["accuracy"].tolist() == [then["accuracy"]]
+
+
+def test_a_scenario_still_fits_a_table_whose_labels_are_now_numbers():
+    data = fclkit.load("north.csv")
+    assert sum(map(len, Scenario.load("north.scenario.json", data).train[0])) == len(data.train_y)

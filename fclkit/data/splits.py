@@ -51,14 +51,15 @@ def held_out(
     generator = np.random.default_rng(seed)
     _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     sizes = [min(max(round(share * count), 1), count - 1) for count in counts.tolist()]
-    if groups is not None and groups.max(initial=-1) + 1 < len(labels):
-        order = generator.permutation(groups.max() + 1).tolist()
-        return np.isin(groups, _chosen(groups, codes, sizes, order))
     mask = np.zeros(len(labels), dtype=bool)
     classes = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
     for rows, size in zip(classes, sizes, strict=False):
         mask[generator.permutation(rows)[:size]] = True
-    return mask
+    # Saved scenarios index this draw, so it stands unless it parts a group.
+    if groups is None or not np.isin(groups[mask], groups[~mask]).any():
+        return mask
+    order = generator.permutation(groups.max() + 1).tolist()
+    return np.isin(groups, _chosen(groups, codes, sizes, order))
 
 
 def _chosen(groups: np.ndarray, codes: np.ndarray, sizes: list[int], order: list[int]) -> list[int]:

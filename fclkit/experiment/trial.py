@@ -123,9 +123,10 @@ def _in_force(
     tuned = catalog.tuned_settings(scenario.data.name, scenario.evaluation.name, name)
     if catalog.on_images([name], model):  # only the forms on features were tuned
         tuned = {}
+    for_data = {"standardise": True} if scenario.data.columns else {}
     values, sources = {}, {}
     for key, field in catalog.settings_of(catalog.builtins(model)[name]).items():
-        usual = tuned.get(key, field.default)
+        usual = (for_data | tuned).get(key, field.default)
         value = ({"gamma": gamma} | given).get(key, usual)
         if value is not None:  # an option that is off is not worth a line
             source = "tuned" if key in tuned else field.metadata["source"]

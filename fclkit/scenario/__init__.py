@@ -140,7 +140,9 @@ class Scenario:
             ) from None
         if record.get("format", FORMAT) != FORMAT:
             raise FclkitError(f"{path} has format {record['format']}. Upgrade fclkit to read it.")
-        if record.get("labels", _label_digest(data)) != _label_digest(data):
+        # The first release read a table's label 1.0 as text, which is now the number 1.
+        as_floats = _digest([np.char.add(y.astype(str), ".0") for y in (data.train_y, data.test_y)])
+        if record.get("labels", as_floats) not in (_label_digest(data), as_floats):
             raise FclkitError(
                 f"{path} indexes the rows of {record.get('dataset')}, and those of {data.name} "
                 "have other labels or another order. Load the data that it was saved with."
