@@ -22,14 +22,14 @@ WORK = """
 import os, pathlib, random, runpy, sys, time
 from fclkit import workbook
 
-p = workbook.parameters(seed=seed, methods=methods, output_dir=output_dir)
+p = workbook.parameters(seed=seed, output_dir=output_dir)  # methods would import torch
 print("a note from seed", seed, file=sys.stderr, flush=True)
 mark = pathlib.Path(marks, "pid")
 if seed == 1 and not mark.exists():
     mark.with_suffix(".new").write_text(str(os.getpid()))
     mark.with_suffix(".new").rename(mark)
     time.sleep(600)
-factor = runpy.run_path(p.methods[0].rpartition(":")[0])["FACTOR"] if methods else 1
+factor = runpy.run_path(methods[0].rpartition(":")[0])["FACTOR"] if methods else 1
 pathlib.Path(output_dir, "value.txt").write_text(str(factor * random.Random(seed).random()))
 """
 METHOD = """
