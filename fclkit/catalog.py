@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from fclkit._utils.checks import Count, check
 from fclkit.analytic import methods as analytic
+from fclkit.analytic import rivals
 from fclkit.baselines.central import Central
 from fclkit.baselines.endtoend.models import MODELS
 from fclkit.baselines.ewc import EWC
@@ -27,6 +28,7 @@ from fclkit.method import implements, trait
 # Each is a dataclass whose fields are its settings, with a `label` and a `version`.
 METHODS: dict[str, type[Any]] = {
     **analytic.METHODS,
+    **rivals.METHODS,
     "fedae": FedAE,
     "fedavg": FedAvg,
     "fedprox": FedProx,

@@ -21,6 +21,12 @@ KNOWN = {
     "joint": (1, 0.170407),
     "lda": (1, 35.8491),
     "ncm": (1, 4.14159),
+    "fedncm": (1, 2.93535),
+    "fed3r": (1, 0.0693606),
+    "fedcof": (1, 0.79606),
+    "ranpac": (1, 0.160657),
+    "gh-lda": (1, 37.1977),
+    "fedcgs": (1, 45.0861),
     "fedae": (1, 5.25498),
     "fedavg": (1, 0.552029),
     "fedprox": (1, 0.44799),
@@ -38,7 +44,8 @@ def scenario(digits):
 
 @pytest.mark.parametrize("name", [n for n in catalog.METHODS if not catalog.on_images([n], None)])
 def test_the_known_answer_of_this_version(scenario, digits, name):
-    settings = {"fedae": {"hidden": 16, "latent": 4, "lr": 0.01}} if name == "fedae" else {}
+    small = {"fedae": {"hidden": 16, "latent": 4, "lr": 0.01}, "ranpac": {"projections": 50}}
+    settings = {name: small.get(name, {})}
     run = fclkit.run(scenario, name, settings=settings, budget=(2, 1), device="cpu")
     model = run.models[name]
     answer = float(model.scores(torch.tensor(digits.test_x, dtype=model.dtype)).abs().mean())

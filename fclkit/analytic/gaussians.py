@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fclkit.analytic.heads import EPSILON, Linear
+from fclkit.analytic.heads import EPSILON, Linear, log_priors
 from fclkit.analytic.statistics import Statistics
 from fclkit.analytic.triangles import pack, unpack
 
@@ -33,7 +33,7 @@ def raised_by(statistics: Statistics) -> Tensor:
 def shared(statistics: Statistics) -> Linear:
     """Log-likelihoods, up to a row's constant, when all classes have one covariance."""
     weights, biases = _discriminant(*_moments(statistics))
-    return Linear(weights, biases + _log_priors(statistics))
+    return Linear(weights, biases + log_priors(statistics))
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ class Gaussians:
     def solve(cls, statistics: Statistics) -> "Gaussians":
         means, covariance = _moments(statistics)
         weights, biases = _discriminant(means, covariance)
-        first = Linear(weights, biases + _log_priors(statistics))
+        first = Linear(weights, biases + log_priors(statistics))
 
         squares = list(statistics.squares.values())
         width = len(unpack(squares[0])) if squares else 0
         means, covariance = means[:, :width], covariance[:width, :width]
         narrow_weights, narrow_biases = _discriminant(means, covariance)
         weights = REST * (weights - pad(narrow_weights, (0, weights.shape[1] - width)))
-        biases = REST * (biases - narrow_biases) + _log_priors(statistics)
+        biases = REST * (biases - narrow_biases) + log_priors(statistics)
 
         factors, common = [], (1 - OWN) * covariance
         for at, count in enumerate(statistics.counts.clamp(min=1).tolist()):
@@ -92,7 +92,3 @@ def _moments(statistics: Statistics) -> tuple[Tensor, Tensor]:
 def _discriminant(means: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
     weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
     return weights, -(weights * means).sum(dim=1) / 2
-
-
-def _log_priors(statistics: Statistics) -> Tensor:
-    return (statistics.counts.double() / statistics.counts.sum().clamp(min=1)).log()

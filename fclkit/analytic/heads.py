@@ -36,12 +36,16 @@ def lda(statistics: Statistics, gamma: float) -> Linear:
     means = statistics.sums / counts[:, None]
     scatter = statistics.gram - means.T @ statistics.sums
     weights = counts.sum() * solve(scatter, gamma, means.T).T
-    return Linear(weights, (counts / counts.sum()).log() - (weights * means).sum(dim=1) / 2)
+    return Linear(weights, log_priors(statistics) - (weights * means).sum(dim=1) / 2)
 
 
 def nearest_mean(statistics: Statistics) -> Linear:
     means = statistics.sums / statistics.counts[:, None]
     return Linear(means, -means.square().sum(dim=1) / 2)
+
+
+def log_priors(statistics: Statistics) -> Tensor:
+    return (statistics.counts.double() / statistics.counts.sum().clamp(min=1)).log()
 
 
 def solve(gram: Tensor, gamma: float, right: Tensor) -> Tensor:

@@ -11,14 +11,7 @@ from fclkit.analytic.statistics import Statistics
 from fclkit.errors import FclkitError
 
 
-def best_gamma(statistics: Statistics, centred: bool = False) -> float:
-    """`centred` features come with an intercept, which counts as a column of ones."""
-    if centred:
-        counts = statistics.counts.double()
-        gram = torch.block_diag(statistics.gram, counts.sum())
-        statistics = replace(
-            statistics, gram=gram, sums=torch.column_stack([statistics.sums, counts])
-        )
+def best_gamma(statistics: Statistics) -> float:
     squares = statistics.gram.diagonal()
     sizes = squares[squares > 1e-280].log10()
     if not len(sizes):

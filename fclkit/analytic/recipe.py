@@ -13,7 +13,7 @@ from fclkit.analytic import heads, units
 from fclkit.analytic.accumulation import ROWS_AT_ONCE, Accumulator
 from fclkit.analytic.grid import Grid
 from fclkit.analytic.penalty import best_gamma
-from fclkit.analytic.statistics import Squares, Statistics, added
+from fclkit.analytic.statistics import Squares, Statistics, added, with_ones
 from fclkit.analytic.triangles import pack, packed_size
 from fclkit.errors import FclkitError
 
@@ -109,7 +109,7 @@ class Recipe:
         if self.gamma is None:
             gamma = None
         elif isinstance(gamma, str):
-            gamma = best_gamma(total, centred=table is not None)
+            gamma = best_gamma(total if table is None else with_ones(total))
         if table is None:
             return Solution(gamma, self.head(total, gamma or 0.0))
         head = self.centred_head(total, gamma or 0.0)

@@ -68,6 +68,14 @@ class Statistics:
         return self.each(lambda tensor: tensor.to(device))
 
 
+def with_ones(total: Statistics) -> Statistics:
+    """The sums of the same rows with a last column of ones, whose weight is an intercept."""
+    sums = torch.column_stack([total.sums, total.counts])
+    gram = torch.block_diag(total.gram, total.gram.new_zeros(()))
+    gram[-1] = gram[:, -1] = sums.sum(dim=0)
+    return replace(total, gram=gram, sums=sums)
+
+
 def added(first: Squares, second: Squares) -> Squares:
     return first | {
         label: first[label].to(own.device) + own if label in first else own

@@ -35,6 +35,7 @@ def load(
     *,
     preprocessing: str | Mapping[str, Any] = "antialiased",
     size: int | None = None,
+    precision: str = "float32",
     bits: int | None = None,
     device: str = "auto",
     blocks: bool = False,
@@ -67,6 +68,8 @@ def load(
         `interpolation`, `mean` and `std`.
     size : int, optional
         An image's side in pixels, in place of the preprocessing's.
+    precision : {"float32", "bfloat16"}
+        What the backbone computes in. The second is faster on hardware that has it.
     bits : int, optional
         How many bits of 16-bit images the camera used. Dark ones are refused without it.
     device : str

@@ -45,6 +45,7 @@ class Options(Record):
     backbone: Name = "auto"
     preprocessing: Preprocessing = "antialiased"
     size: Side | None = None
+    precision: Literal["float32", "bfloat16"] = "float32"
     bits: Annotated[Count, Field(ge=8, le=16)] | None = None
     device: Annotated[str, BeforeValidator(str)] = "auto"
     # Tables

@@ -23,7 +23,7 @@ from fclkit.data.readers.arrays import open_npz
 from fclkit.data.slices import Slice
 from fclkit.errors import FclkitError
 
-FOR_IMAGES = ("backbone", "preprocessing", "size", "bits")
+FOR_IMAGES = ("backbone", "preprocessing", "size", "precision", "bits")
 FOR_COLUMNS = ("client", "task", "group", "ignore", "keep", "categories")
 SIDES = {"digits": 8, "mnist": 28, "cifar10": 32, "cifar100": 32, "tiny-imagenet": 64}
 
@@ -105,7 +105,7 @@ def _embedded(
     parts: dict[str, Images], name: str, backbone: str, options: Options, blocks: bool
 ) -> Source:
     backbone = "resnet18" if backbone == "auto" else backbone
-    how = {"preprocessing": options.preprocessing, "size": options.size}
+    how = {name: getattr(options, name) for name in ("preprocessing", "size", "precision")}
     network = open_network(backbone, options.device, **how)
     widths, made = network.block_widths if blocks else {}, network.description
     if options.preprocessing == "antialiased" and SIDES.get(name, inf) <= network.side:

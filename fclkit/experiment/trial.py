@@ -123,9 +123,11 @@ def _in_force(
     tuned = catalog.tuned_settings(scenario.data.name, scenario.evaluation.name, name)
     if catalog.on_images([name], model):  # only the forms on features were tuned
         tuned = {}
-    for_data = {"standardise": True} if scenario.data.columns else {}
+    method = catalog.builtins(model)[name]
+    is_raw_table = scenario.data.columns and method.takes != "standardised"
+    for_data = {"standardise": True} if is_raw_table else {}
     values, sources = {}, {}
-    for key, field in catalog.settings_of(catalog.builtins(model)[name]).items():
+    for key, field in catalog.settings_of(method).items():
         usual = (for_data | tuned).get(key, field.default)
         value = ({"gamma": gamma} | given).get(key, usual)
         if value is not None:  # an option that is off is not worth a line

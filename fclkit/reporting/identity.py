@@ -14,7 +14,7 @@ LONGEST_NAME = 80
 # Parameters are named in this order, and then by the alphabet.
 LEADING = ("dataset", "alpha", "tasks", "clients", "seed")
 # The first results were stored without these, so at their defaults they count as not set.
-IMPLIED = {"missing": "refuse", "preprocessing": "antialiased"}
+IMPLIED = {"missing": "refuse", "preprocessing": "antialiased", "precision": "float32"}
 # A folder's name leaves these out.
 USUAL = IMPLIED | {
     "backbone": "auto",

@@ -33,6 +33,7 @@ Encoding = Annotated[Text, _option("NAME", "A text file's encoding, such as cp12
 Backbone = Annotated[Text, _option("NAME", "For images: resnet18, another model, or pixels.")]
 Preprocessing = Annotated[Text, _option("NAME", "antialiased, stretch, checkpoint, or JSON.")]
 Size = Annotated[Text, _option("PIXELS", "The side to which images are resized.")]
+Precision = Annotated[Text, _option("TYPE", "Of the backbone: float32 or bfloat16.")]
 Bits = Annotated[Text, _option("NUMBER", "How many bits of 16-bit images the camera used.")]
 Device = Annotated[Text, _option("NAME", "auto, cpu, cuda, cuda:N or mps.")]
 
@@ -69,6 +70,7 @@ def client(
     backbone: Backbone = None,
     preprocessing: Preprocessing = None,
     size: Size = None,
+    precision: Precision = None,
     bits: Bits = None,
     device: Device = None,
 ) -> None:
@@ -132,6 +134,7 @@ def predict(
     backbone: Backbone = None,
     preprocessing: Preprocessing = None,
     size: Size = None,
+    precision: Precision = None,
     bits: Bits = None,
     device: Device = None,
 ) -> None:

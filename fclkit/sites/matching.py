@@ -106,8 +106,8 @@ def require_same_features(
     )
     raise FclkitError(
         f"The features differ: {name} has {own}, but {other_name} has {others}. Use the same kind "
-        "of data, and for images the same --backbone, --size and --preprocessing ('bilinear' "
-        "alone is --preprocessing stretch)."
+        "of data, and for images the same --backbone, --size, --precision and --preprocessing "
+        "('bilinear' alone is --preprocessing stretch)."
     )
 
 

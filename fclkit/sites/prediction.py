@@ -78,6 +78,7 @@ def _options(path: Path, model: Model, given: dict[str, Any]) -> Options:
         "backbone": given.get("backbone") or _backbone(path, model),
         "preprocessing": model.preprocessing,
         "size": model.size,
+        "precision": (model.features or {}).get("precision", "float32"),
         "missing": "indicate" if has_gaps else "refuse",
     }
     categories = {"categories": model.categories} if model.categories else {}

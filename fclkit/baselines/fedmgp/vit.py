@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
-from torchvision.transforms.functional import normalize
 
 from fclkit.data.backbones import transformer
 from fclkit.errors import FclkitError
@@ -52,7 +51,8 @@ class PromptedViT:
             return torch.cat([out[:, :1], placed, out[:, 1:]], dim=1)
 
         by_block = {} if prefixes is None else dict(zip(PREFIXED, prefixes.unbind(1), strict=True))
-        x = normalize(x, self.pretrained.mean, self.pretrained.std)
+        mean, std = x.new_tensor([self.pretrained.mean, self.pretrained.std])[..., None, None]
+        x = (x - mean) / std
         before = _prefixes.set(map(by_block.get, range(self.model.config.num_hidden_layers)))
         try:
             with self.model.embeddings.register_forward_hook(insert):

@@ -35,7 +35,7 @@ def check_backbone(name: object) -> str:
 
 
 def open_network(name: str, device: str = "auto", **how: Any) -> "Network":
-    """`how` may hold a `preprocessing` and a `size`."""
+    """`how` may hold a `preprocessing`, a `size` and a `precision`."""
     import_timm()  # before the network's module does, which would not be quiet
     import torch
 

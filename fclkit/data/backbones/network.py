@@ -62,6 +62,7 @@ class Network:
         device: str = "auto",
         preprocessing: Preprocessing = "antialiased",
         size: int | None = None,
+        precision: str = "float32",
     ) -> None:
         self.name = name
         self._model = model.eval().requires_grad_(False)
@@ -73,6 +74,9 @@ class Network:
             "checkpoint": _weights_hash(model),
             "preprocessing": str(self.preprocessor),
         }
+        self._is_rounded = precision == "bfloat16"
+        if self._is_rounded:
+            self.description["precision"] = precision
         sides = self.preprocessor.sides
         self.side = min(sides)
         if config.get("fixed_input_size") and sides != list(config["input_size"][1:]):
@@ -106,7 +110,7 @@ class Network:
     def _tuned(self) -> nn.Module:
         if isinstance(self._model, ResNet):
             fold_batch_norms(self._model)
-            if self._device.type == "cpu":
+            if self._device.type == "cpu" and not self._is_rounded:
                 use_winograd(self._model)
         return self._model.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -119,15 +123,15 @@ class Network:
         hooks = [
             self._inner[name].register_forward_hook(
                 lambda _module, _input, out, name=name: inner[name].append(  # type: ignore[misc]
-                    adaptive_avg_pool2d(out, BLOCKS[name][2]).flatten(1)
+                    adaptive_avg_pool2d(out.float(), BLOCKS[name][2]).flatten(1)
                 )
             )
             for name in inner
         ]
         try:
-            with torch.inference_mode(), self._full_precision():
+            with torch.inference_mode(), self._precision():
                 for at in range(0, len(items), step):
-                    pooled.append(model(self._prepare(items[at : at + step])))
+                    pooled.append(model(self._prepare(items[at : at + step])).float())
         finally:
             for hook in hooks:
                 hook.remove()
@@ -138,8 +142,10 @@ class Network:
             raise FclkitError(f"{self.name} gives features that are not finite. Check its weights.")
         return {kind: x.cpu().contiguous().numpy() for kind, x in made.items()}
 
-    def _full_precision(self) -> AbstractContextManager:
+    def _precision(self) -> AbstractContextManager:
         """By default cuDNN rounds to TF32, and the cache is shared by all devices."""
+        if self._is_rounded:
+            return torch.autocast(self._device.type, torch.bfloat16)
         if self._device.type != "cuda":
             return nullcontext()
         return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)

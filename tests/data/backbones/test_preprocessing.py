@@ -100,12 +100,16 @@ def test_size_fits_a_vit_and_pixels(features, random_model, tmp_path):
         ({"preprocessing": {"side": 3}}, "no key 'side'"),
         ({"preprocessing": {"size": 8, "crop": 9}}, "no larger"),
         ({"size": 10**5}, "4096"),
-        ({"categories": "sex"}, "no table"),
     ],
 )
 def test_wrong_options_are_refused(features, options, words):
     with pytest.raises(FclkitError, match=words):
         features(PHOTO, **options)
+
+
+def test_images_have_no_columns():
+    with pytest.raises(FclkitError, match="no table"):
+        fclkit.load("digits", categories="sex")
 
 
 def test_a_12_bit_camera_is_asked_for_its_depth(features):
@@ -117,3 +121,9 @@ def test_a_12_bit_camera_is_asked_for_its_depth(features):
     assert not np.allclose(features(deep, bits=16), features(grey), atol=1e-2)
     with pytest.raises(FclkitError, match="between 0 and 1023"):
         features(deep, bits=10)
+
+
+def test_bfloat16_moves_the_features_a_little_and_is_cached_apart(features):
+    exact, rounded = (features(PHOTO, size=32, precision=one) for one in ("float32", "bfloat16"))
+    assert rounded.dtype == np.float32
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.05

@@ -1,0 +1,82 @@
+"""Each rival against its formula, written plainly with NumPy or scikit-learn on the pooled rows."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
+
+import fclkit
+from fclkit import Scenario
+
+
+@pytest.fixture(scope="module")
+def scenario(digits):
+    return Scenario.si_blurry(digits, tasks=2, clients=6, alpha=1)
+
+
+@pytest.fixture(scope="module")
+def rows(digits):
+    x, y = digits.train_x.astype(float), digits.train_y
+    return x, y, np.array([x[y == label].mean(axis=0) for label in range(10)])
+
+
+def scores(scenario, name, **settings):
+    model = fclkit.run(scenario, name, settings={name: settings}, device="cpu").models[name]
+    return model.scores(torch.tensor(scenario.data.train_x).double()).numpy(), model
+
+
+def test_fedncm_scores_by_the_cosine_with_each_mean(scenario, rows):
+    x, _, means = rows
+    np.testing.assert_allclose(scores(scenario, "fedncm")[0], x @ normalize(means).T)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_fed3r_is_ridge_with_unit_weights(scenario, rows, bias):
+    x, y, _ = rows
+    x = np.c_[x, np.full(len(x), bias)]
+    weights = Ridge(0.01, fit_intercept=False).fit(x, np.eye(10)[y]).coef_
+    expected = x @ weights.T / np.linalg.norm(weights[:, :-1], axis=1)
+    np.testing.assert_allclose(scores(scenario, "fed3r", bias=bias)[0], expected, atol=1e-8)
+
+
+def test_fedcof_estimates_each_covariance_from_the_clients_means(scenario, rows):
+    x, y, means = rows
+    gram = len(x) * np.outer(x.mean(axis=0), x.mean(axis=0))
+    for label, mean in enumerate(means):
+        held = [own[y[own] == label] for task in scenario.train for own in task]
+        apart = [np.sqrt(len(own)) * (x[own].mean(axis=0) - mean) for own in held if len(own)]
+        covariance = sum(np.outer(one, one) for one in apart) / max(len(apart) - 1, 1)
+        gram += ((y == label).sum() - 1) * (covariance + np.eye(64))
+    expected = x @ normalize(np.linalg.solve(gram, means.T).T).T
+    np.testing.assert_allclose(scores(scenario, "fedcof")[0], expected, atol=1e-9)
+
+
+def test_ranpac_is_ridge_on_rectified_random_features(scenario, rows):
+    x, y, _ = rows
+    found, model = scores(scenario, "ranpac", projections=300, penalty=100)
+    assert model.projection.std() == pytest.approx(1, abs=0.05)
+    wide = np.maximum(x @ model.projection.numpy(), 0)
+    expected = Ridge(100, fit_intercept=False).fit(wide, np.eye(10)[y]).predict(wide)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_gh_lda_shrinks_the_covariance_towards_its_mean_variance(scenario, rows):
+    x, y, _ = rows
+    oracle = LinearDiscriminantAnalysis("lsqr", shrinkage=0.05).fit(x, y)
+    np.testing.assert_allclose(
+        scores(scenario, "gh-lda")[0], oracle.decision_function(x), atol=1e-8
+    )
+
+
+def test_fedcgs_uses_the_covariance_of_all_rows(scenario, rows):
+    x, y, means = rows
+    weights = means @ np.linalg.pinv(np.cov(x.T), hermitian=True)
+    expected = x @ weights.T - (weights * means).sum(axis=1) / 2 + np.log(np.bincount(y) / len(y))
+    np.testing.assert_allclose(scores(scenario, "fedcgs")[0], expected, atol=1e-6)
+
+
+def test_clients_that_send_only_means_have_local_models_too(digits):
+    run = fclkit.run(Scenario.private_classes(digits), ["fedncm", "fedcof"])
+    assert all(min(one["task_aware"]["local_current"]) > 80 for one in run.results.values())
