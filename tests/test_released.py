@@ -75,3 +75,10 @@ def test_a_scenario_gives_the_result_that_was_stored(name):
 def test_a_scenario_still_fits_a_table_whose_labels_are_now_numbers():
     data = fclkit.load("north.csv")
     assert sum(map(len, Scenario.load("north.scenario.json", data).train[0])) == len(data.train_y)
+
+
+def test_an_old_models_rows_do_not_count_again_in_another_order(cli):
+    pd.read_csv("north.csv")[::-1].to_csv("again.csv", index=False)
+    cli.ok("client again.csv --site north --batch june --out again.up")
+    cli.refused("server again.up --out afcl.model", "Name that upload before it")
+    assert "Added 0" in cli.ok("server north.upload again.up --out afcl.model").stderr

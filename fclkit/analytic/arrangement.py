@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 
 from fclkit.analytic.statistics import Statistics
 from fclkit.analytic.triangles import pack, unpack
+from fclkit.data.names import canonical
 
 Signature = tuple[float, float, float]
 
@@ -72,7 +73,9 @@ def signature(statistics: Statistics, columns: Sequence[str] | None) -> Signatur
 
     The labels and counts seed the weights, and each feature is first scaled to length 1.
     """
-    total = _in_order(replace(statistics, squares={}), columns).to(torch.device("cpu"))
+    labels = [canonical(text) for text in label_texts(statistics.labels)]
+    total = relabelled(replace(statistics, squares={}), labels)
+    total = _in_order(total, columns).to(torch.device("cpu"))
     named = json.dumps([total.labels.tolist(), total.counts.tolist()]).encode()
     # Unlike a Generator, a RandomState promises the same draws in every version of NumPy.
     draw = np.random.RandomState(list(hashlib.sha256(named).digest())).standard_normal

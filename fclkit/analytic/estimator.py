@@ -21,6 +21,7 @@ from fclkit.analytic.federated import table_of
 from fclkit.analytic.model import Model, Terms
 from fclkit.analytic.recipe import RunningSums, Solution
 from fclkit.analytic.statistics import join_labels
+from fclkit.data.names import require_distinct
 from fclkit.errors import FclkitError
 
 
@@ -69,7 +70,12 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
         if len(x) != len(labels):
             raise FclkitError(f"X has {len(x)} rows and y has {len(labels)}. Give one label a row.")
         announced = labels[:0] if classes is None else _labels(classes)
-        trial.classes_ = join_labels(getattr(self, "classes_", labels[:0]), labels, announced)
+        known = getattr(self, "classes_", labels[:0])
+        trial.classes_ = join_labels(known, labels, announced)
+        # Whoever gives an array with both spellings at once has them in hand, and means them.
+        may_clash = len(known) or hasattr(trial, "feature_names_in_")
+        if may_clash and trial.classes_.dtype.kind == "U" and len(trial.classes_) > len(known):
+            require_distinct(trial.classes_.tolist(), "y", known=known.tolist())
         limits.check_size(x.shape[1], len(trial.classes_))
         trial._learn(x, labels)
         trial._solution = None

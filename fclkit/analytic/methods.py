@@ -16,7 +16,7 @@ from fclkit.analytic.federated import ClosedForm
 from fclkit.analytic.grid import Limit
 from fclkit.analytic.recipe import Solution, Table
 from fclkit.analytic.statistics import Statistics
-from fclkit.analytic.units import Scale
+from fclkit.analytic.units import Scale, require_spread
 from fclkit.errors import FclkitError
 from fclkit.method import Client, Round, setting
 
@@ -100,6 +100,7 @@ class Recursive(Ridge):
             self.units = Scale(low, 1 / span.where(span > 0, 1))
         known, uploads = [] if self.total is None else self.total.labels, []
         for client in clients:
+            require_spread(client.x, self.table)
             x = self.units.rows(client.x) if self.units else client.x
             upload = recursion.train_client(x, client.y.cpu().numpy(), known, float(self.gamma))
             counts = client.y.bincount(minlength=self.setup.classes) if self.units else None
@@ -154,6 +155,7 @@ class NearestMean(ClosedForm):
     keeps = sends = "class sums"
 
     def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Statistics:
+        require_spread(x, table)
         labels, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
         sums = x.new_zeros(len(labels), x.shape[1])
         add_by_class(sums, torch.from_numpy(codes).to(x.device), x)

@@ -133,6 +133,7 @@ class RunningSums:
         """New sums with these rows too. `labels` is sorted, and holds theirs and our own."""
         recipe, accumulator, squares = self.recipe, self.accumulator, self.squares
         recipe.check_size(accumulator.sums.shape[1], len(labels))
+        units.require_spread(x, table)
         width = recipe.class_width(accumulator.sums.shape[1])
         if recipe.takes_rows_as_given and not (recipe.grid or width):
             return replace(self, accumulator=accumulator.plus(x, y, labels))  # saves a copy

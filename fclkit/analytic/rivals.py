@@ -118,11 +118,11 @@ class GaussianHead(ClosedForm):
     shrinkage: Annotated[Share, Field(lt=1)] = setting(0.05, "paper")
 
     def head(self, total: Statistics, gamma: float) -> Linear:
-        scatter = total.diagonal - (total.sums.square() / total.counts[:, None]).sum(dim=0)
-        added = self.shrinkage / (1 - self.shrinkage) * scatter.mean().item()
-        shrunk = heads.lda(total, added)
-        scale, priors = 1 / (1 - self.shrinkage), heads.log_priors(total)
-        return Linear(scale * shrunk.weights, scale * (shrunk.biases - priors) + priors)
+        means = total.sums / total.counts[:, None]
+        covariance = (total.gram - means.T @ total.sums) / total.rows
+        added = self.shrinkage * covariance.diagonal().mean().item()
+        weights = heads.solve((1 - self.shrinkage) * covariance, added, means.T).T
+        return Linear(weights, heads.log_priors(total) - (weights * means).sum(dim=1) / 2)
 
 
 class FedCGS(ClosedForm):

@@ -2,17 +2,42 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from fclkit._utils.wording import listed
+from fclkit.analytic.grid import JUDGED
 from fclkit.analytic.heads import Head, Linear
 from fclkit.analytic.statistics import Statistics
 from fclkit.analytic.triangles import pack, unpack
 from fclkit.data.names import MISSING
+from fclkit.errors import FclkitError
 
 CONSTANT = 2**-40  # a variance below this share of the mean square may be rounding alone
+ULP = 2**-96  # below this, the values themselves differ by rounding alone
+
+
+def gaps(names: Sequence[str]) -> tuple[list[int], list[int]]:
+    """Where the columns with empty cells are, and where their indicators."""
+    place = {name: at for at, name in enumerate(names)}
+    marked = [name for name in names if f"{name}={MISSING}" in place]
+    return [place[name] for name in marked], [place[f"{name}={MISSING}"] for name in marked]
+
+
+def require_spread(x: Tensor, names: Sequence[str] | None) -> None:
+    """Refuse a table's column that varies, but by too little for the sums to hold it."""
+    if not names or len(x) < JUDGED:
+        return
+    share = x.double().var(dim=0) / x.double().square().mean(dim=0)
+    if flat := list(compress(names, ((share > ULP) & (share < CONSTANT)).tolist())):
+        raise FclkitError(
+            f"These columns vary by less than a millionth of their size, which sums cannot hold: "
+            f"{listed(flat)}. Subtract a round number near their values, the same at every site, "
+            "or ignore them."
+        )
 
 
 class Gaps(NamedTuple):
@@ -24,10 +49,7 @@ class Gaps(NamedTuple):
 
     @classmethod
     def of(cls, total: Statistics, names: Sequence[str]) -> "Gaps":
-        place = {name: at for at, name in enumerate(names)}
-        marked = [name for name in names if f"{name}={MISSING}" in place]
-        columns = [place[name] for name in marked]
-        indicators = [place[f"{name}={MISSING}"] for name in marked]
+        columns, indicators = gaps(names)
         sums = total.sums.sum(dim=0)
         return cls(
             columns, indicators, sums[columns] / (total.rows - sums[indicators]).clamp(min=1)
@@ -91,16 +113,16 @@ class Standardised(NamedTuple):
 
 
 def standardised(total: Statistics, names: Sequence[str]) -> tuple[Gaps, Scale, Statistics]:
-    gaps = Gaps.of(total, names)
+    empty = Gaps.of(total, names)
 
     def filled(gram: Tensor) -> Tensor:
-        return gaps.filled(gaps.filled(gram).T)
+        return empty.filled(empty.filled(gram).T)
 
     gram = filled(total.gram if total.gram.ndim == 2 else total.gram.diag())
     squares = {label: pack(filled(unpack(own))) for label, own in total.squares.items()}
-    total = replace(total, gram=gram, sums=gaps.filled(total.sums), squares=squares)
+    total = replace(total, gram=gram, sums=empty.filled(total.sums), squares=squares)
     scale = Scale.standard(total)
     total = scale.statistics(total)
     # A constant column is now all zeros. With a variance, it gets no weight even at γ = 0.
     total.gram.diagonal().masked_fill_(scale.factor == 0, total.rows)
-    return gaps, scale, total
+    return empty, scale, total

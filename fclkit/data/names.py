@@ -51,9 +51,15 @@ def look_alikes(labels: Iterable[str]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def require_distinct(labels: Iterable[str], where: str, what: str = "labels") -> None:
-    """Refuse labels that look alike, since only their author knows whether they are the same."""
-    if groups := look_alikes(sorted(labels)):
+def require_distinct(
+    labels: Iterable[str], where: str, what: str = "labels", known: Iterable[str] = ()
+) -> None:
+    """Refuse labels that look alike, since only their author knows whether they are the same.
+
+    A stored model may have such labels already. Those are `known`, and stay.
+    """
+    allowed = set(known)
+    if groups := [group for group in look_alikes(sorted(labels)) if not allowed >= set(group)]:
         alike = listing([" and ".join(map(repr, group)) for group in groups])
         raise FclkitError(
             f"These {what} in {where} look alike: {alike}. If they mean the same, spell them the "

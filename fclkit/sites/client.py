@@ -52,11 +52,11 @@ def write_upload(
     rows = history.Rows.of(
         summary.rows, summary.labels, site=site, is_coarse=summary.is_coarse, **places
     )
-    sent = [] if guards.all_new else list(filter(rows.overlaps, history.earlier(site)))
-    kept = ~rows.among(sent if guards.only_new else [])
+    known = list(history.earlier(site))
+    overlapping = [] if guards.all_new else list(filter(rows.overlaps, known))
+    sent = _sent(data, rows, known, overlapping) if guards.only_new else []
+    kept = ~rows.among(sent)
     if old := int((~kept).sum()):
-        if not kept.any():
-            raise FclkitError(f"Every row of {data} is in {_named(sent)}. There is nothing new.")
         summary = summarise(source, recipe, device, least, kept)
     while len(summary.exposed):
         kept[summary.exposed] = False
@@ -78,28 +78,52 @@ def write_upload(
     )
     upload = matching.plain(matching.without_unused_columns(upload))
     key, rows = fingerprint(upload.statistics, upload.columns), rows[kept]
-    twins = [one for one in sent if one.origin.id != key and rows.among([one]).any()]
-    if close := [one for one in twins if rows.gives_away(one, least)]:
+    twins = [one for one in overlapping if one.origin.id != key and rows.among([one]).any()]
+    if close := [one for one in twins if rows.gives_away(one, least) and one.origin.is_kept]:
         raise FclkitError(
             f"{data} differs from the rows of {_named(close)} by fewer than {least} in some class, "
             "so whoever has both uploads could read those rows. Wait for more rows and add "
-            "--only-new. If the earlier upload was never sent, add --min-rows 1."
+            "--only-new. If the earlier upload was never sent, delete it."
         )
     if before:
         _set_aside(before, out, key, [one.origin.id for one in twins])
-    rows.remember(key)
     stored.write(out, upload.but(overlaps=sorted({one.origin.id for one in twins})))
+    rows.remember(key)
 
     if old:
         note(f"Left out {counted(old, 'row')}, which went into {_named(sent)}.")
     if withheld := int((~kept).sum()) - old:
         note(f"Withheld {counted(withheld, 'row')}, which the sums would have given away.")
     note(f"Wrote {out}: {matching.described(upload.statistics)}.")
-    if repeated := [one for one in twins if one.origin.site == site]:
+    if repeated := [one for one in twins if one.origin.out != rows.origin.out]:
         note(
-            f"It has rows of {_named(repeated)} too, so no model will take both. "
-            "--only-new leaves those rows out."
+            f"It has rows of {_named(repeated)} too, so no model will take both. --only-new leaves "
+            "out the rows of those that are still where they were written."
         )
+
+
+def _sent(
+    data: str, rows: history.Rows, known: list[history.Rows], overlapping: list[history.Rows]
+) -> list[history.Rows]:
+    """The uploads whose rows --only-new leaves out: those that are kept, but for the one remade."""
+
+    def standing(uploads: list[history.Rows]) -> list[history.Rows]:
+        return [one for one in uploads if one.origin.out != rows.origin.out and one.origin.is_kept]
+
+    sent = standing(overlapping)
+    own = standing([k for k in known if rows.is_of_site(k) or k.origin.data == rows.origin.data])
+    if changed := [one for one in sent or own if not one.among([rows]).all()]:
+        raise FclkitError(
+            f"{data} lacks rows of {_named(changed)}. If they were edited or rounded, they would "
+            "count twice: --remove that upload from the model, delete it, and send the whole "
+            "table. If the table has only new rows, give --all-new in place of --only-new."
+        )
+    if rows.among(sent).all():
+        raise FclkitError(
+            f"Every row of {data} is in {_named(sent)}, so there is nothing new. If no model took "
+            "one of those, delete it and run this again."
+        )
+    return sent
 
 
 def _named(uploads: list[history.Rows]) -> str:
@@ -137,5 +161,5 @@ def _set_aside(before: Upload, out: Path, key: str, overlaps: list[str]) -> None
 def _another_batch(out: Path) -> FclkitError:
     return FclkitError(
         f"{out} is the upload of another batch, and only that file can take it out of a model "
-        "again. Give another --out, or delete the file if it was never sent."
+        "again. Give another --out, or delete the file if no model took it."
     )

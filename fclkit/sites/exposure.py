@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from fclkit._utils.wording import listed
+from fclkit.analytic.units import gaps
 
 
 @dataclass
@@ -52,13 +53,19 @@ class RareValues:
 class Survey:
     """Watches the rows that enter an upload. The first `class_width` columns are sent by class."""
 
-    def __init__(self, least: int, class_width: int) -> None:
-        self.least, self.class_width = least, class_width
+    def __init__(self, least: int, class_width: int, columns: Sequence[str] = ()) -> None:
+        self.least, self.class_width, self.columns = least, class_width, columns
+        self.fills: dict[int, float] = {}  # by column: what stands in its empty cells
         self.classes: dict[str, list[np.ndarray]] = defaultdict(list)  # the numbers of their rows
         self.overall = RareValues(least)
         self.by_class: dict[str, RareValues] = defaultdict(lambda: RareValues(least))
 
     def add(self, numbers: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
+        x = x.copy()
+        # Its indicator tells where a column is empty, so an empty cell hides nothing.
+        for column, indicator in zip(*gaps(self.columns), strict=True):
+            if (present := x[:, indicator] == 0).any():
+                x[~present, column] = self.fills.setdefault(column, np.median(x[present, column]))
         self.overall.add(numbers, x)
         order = np.argsort(y, kind="stable")
         labels, starts = np.unique(y[order], return_index=True)
@@ -67,7 +74,7 @@ class Survey:
             if self.class_width:
                 self.by_class[label].add(numbers[rows], x[rows, : self.class_width])
 
-    def exposed(self, columns: Sequence[object]) -> tuple[np.ndarray, str]:
+    def exposed(self) -> tuple[np.ndarray, str]:
         """The numbers of the rows that would show, and the causes in words."""
         rows = {label: np.concatenate(parts) for label, parts in self.classes.items()}
         small = {label: own for label, own in rows.items() if len(own) < self.least}
@@ -79,8 +86,13 @@ class Survey:
             causes.append(f"These classes have fewer than {self.least} rows: {listed([*small])}.")
         if len(odd):
             within = " of a class" if self.class_width else ""
+            places = np.unique(odd[:, 1])
+            which = f"{len(places):,} of the features differ"
+            if self.columns:
+                which = f"The columns {listed([self.columns[at] for at in places])} differ"
+            elif len(places) < 8:
+                which = f"The features {listed(places.tolist())} differ"
             causes.append(
-                f"These columns differ from their usual value in fewer than {self.least} "
-                f"rows{within}: {listed([columns[at] for at in np.unique(odd[:, 1])])}."
+                f"{which} from their usual value in fewer than {self.least} rows{within}."
             )
         return np.unique(np.concatenate([*small.values()] or [odd[:, 0]])), " ".join(causes)

@@ -20,6 +20,7 @@ from safetensors import safe_open
 from fclkit._utils.checks import Record
 from fclkit._utils.digests import digest
 from fclkit._utils.files import atomic
+from fclkit.analytic import stored
 
 FOLDER = "sent-1"  # 1 is the format of the files in it
 
@@ -38,8 +39,8 @@ def hashes(values: Iterable[object]) -> np.ndarray:
 
 def row_hashes(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """`columns` are the hashes of the names. Neither their order nor an all-zero one matters."""
-    # To 10 digits, since a spreadsheet does not save all 17.
-    cells = (np.ascontiguousarray(x, np.float64).view(np.uint64) + 2**19) >> 20
+    with np.errstate(over="ignore"):  # in float32, since not every format saves more
+        cells = x.astype(np.float32, order="C").view(np.uint32).astype(np.uint64)
     return np.where(x == 0, 0, _mixed(cells ^ columns)).sum(axis=1, dtype=np.uint64)
 
 
@@ -49,60 +50,84 @@ def _mixed(numbers: np.ndarray) -> np.ndarray:
 
 class Origin(Record):
     id: str = ""  # of the upload
+    stamp: str = ""  # of its file
     site: str | None
     data: str
     out: str
     whole: str  # a hash of all rows of the data, withheld ones too
-    repeats: int  # how many rows equal an earlier one
     is_coarse: bool  # whether every column repeats its values, so that rows can be equal by chance
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the file is still there. A site deletes an upload that no model took."""
+        return stored.peek(self.out).get("stamp") == self.stamp
 
 
 @dataclass(frozen=True)
 class Rows:
     origin: Origin
-    keys: np.ndarray  # one for each row; the second of two equal rows has another
+    values: np.ndarray  # a hash of each row with its label
+    keys: np.ndarray  # the same, but the second of two equal rows has another
     labels: np.ndarray  # as hashes
 
     @classmethod
     def of(cls, rows: np.ndarray, labels: np.ndarray, **origin: object) -> "Rows":
-        keys = _mixed(rows ^ labels)
-        earlier = pd.Series(keys).groupby(keys).cumcount().to_numpy(np.uint64)
-        whole = hashlib.sha256(np.sort(keys).tobytes()).hexdigest()
-        known = Origin.checked(whole=whole, repeats=int(earlier.astype(bool).sum()), **origin)
-        return cls(known, keys + earlier, labels)
+        values = _mixed(rows ^ labels)
+        whole = hashlib.sha256(np.sort(values).tobytes()).hexdigest()
+        return cls(Origin.checked(whole=whole, **origin), values, _numbered(values), labels)
 
     def __getitem__(self, kept: np.ndarray) -> "Rows":
-        return Rows(self.origin, self.keys[kept], self.labels[kept])
+        return Rows(self.origin, self.values[kept], self.keys[kept], self.labels[kept])
 
     def among(self, others: Sequence["Rows"]) -> np.ndarray:
         return np.isin(self.keys, np.concatenate([self.keys[:0], *(one.keys for one in others)]))
 
+    def is_of_site(self, other: "Rows") -> bool:
+        """Whether both name their site. Sites of two names are never compared."""
+        return self.origin.site is not None and other.origin.site is not None
+
     def overlaps(self, other: "Rows") -> bool:
-        """Without a site's name or one file to go by, a few equal coarse rows are coincidence."""
-        one, two, shared = self.origin, other.origin, self.among([other]).sum()
-        is_same = one.data == two.data or (one.site is not None and one.site == two.site)
-        by_chance = 2 * (one.repeats + two.repeats + 1) if one.is_coarse and not is_same else 0
-        return bool(shared > by_chance or shared == min(len(self.keys), len(other.keys)))
+        """Without a site's name or one file to go by, coarse rows may be equal by chance."""
+        shared = self.among([other]).sum()
+        if not shared or shared == min(len(self.keys), len(other.keys)):
+            return bool(shared)
+        if self.is_of_site(other) or self.origin.data == other.origin.data:
+            return True
+        if not self.origin.is_coarse:
+            return True
+        # Chance is judged by the repeats within each table, and by dealing all rows out anew.
+        repeats = sum(len(one.values) - len(np.unique(one.values)) for one in (self, other))
+        dealt = np.random.default_rng(0).permutation(np.concatenate([self.values, other.values]))
+        first, second = map(_numbered, np.split(dealt, [len(self.keys)]))
+        met = np.isin(first, second).sum()
+        return bool(shared > 2 + min(2 * repeats, met + 3 * np.sqrt(met)))
 
     def gives_away(self, other: "Rows", least: int) -> bool:
         """Whether this follows `other`, and the difference of the two has a class of few rows."""
         one, two = self.origin, other.origin
         added, gone = self.labels[~self.among([other])], other.labels[~other.among([self])]
-        is_sequel = (
-            one.site == two.site and Path(one.out).parent == Path(two.out).parent
-            if one.site
-            else one.data == two.data and not len(gone)
+        is_near = any(
+            Path(mine).parent == Path(its).parent
+            for mine, its in ((one.out, two.out), (one.data, two.data))
         )
+        is_grown = not len(gone) and (is_near or self.is_of_site(other))
+        is_cut = not len(added) and one.data == two.data
+        is_sequel = is_grown or is_cut or (is_near and self.is_of_site(other))
         sizes = np.unique(np.concatenate([added, gone]), return_counts=True)[1]
         return is_sequel and one.whole != two.whole and bool((sizes < least).any())
 
     def remember(self, upload: str) -> None:
-        origin = self.origin.model_copy(update={"id": upload})
-        arrays = {"keys": self.keys, "labels": self.labels}
+        stamp = stored.peek(self.origin.out)["stamp"]
+        origin = self.origin.model_copy(update={"id": upload, "stamp": stamp})
+        arrays = {"values": self.values, "keys": self.keys, "labels": self.labels}
         with atomic(home() / f"{digest([upload, origin.site, origin.out])[:32]}.rows") as scratch:
             scratch.write_bytes(
                 safetensors.numpy.save(arrays, {"origin": origin.model_dump_json()})
             )
+
+
+def _numbered(values: np.ndarray) -> np.ndarray:
+    return values + pd.Series(values).groupby(values).cumcount().to_numpy(np.uint64)
 
 
 def earlier(site: str | None) -> Iterator[Rows]:
@@ -110,5 +135,5 @@ def earlier(site: str | None) -> Iterator[Rows]:
     for path in sorted(home().glob("*.rows")):
         with safe_open(path, "numpy") as file:
             origin = Origin(**json.loads(file.metadata()["origin"]))
-            if None in (site, origin.site) or site == origin.site:
-                yield Rows(origin, file.get_tensor("keys"), file.get_tensor("labels"))
+            if site is None or origin.site is None or site.casefold() == origin.site.casefold():
+                yield Rows(origin, *map(file.get_tensor, ("values", "keys", "labels")))

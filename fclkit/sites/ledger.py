@@ -7,6 +7,7 @@ import numpy as np
 from fclkit._utils.wording import counted
 from fclkit.analytic.arrangement import Signature, fingerprint, signature
 from fclkit.analytic.model import Entry, Model, Upload
+from fclkit.data.names import require_distinct
 from fclkit.errors import FclkitError
 
 # How far rounding may move a signature: that of sums, and that of a backbone's float32.
@@ -31,9 +32,11 @@ class Ledger:
         twin = next((one for one in alike if one.id == entry.id or is_near(one.signature)), None)
         namesake = self._namesake(entry)
         if twin:
-            if twin.site is None and not namesake:  # a copy may bring the name
-                named = twin.but(site=entry.site, batch=entry.batch)
-                self.entries[self.entries.index(twin)] = named
+            # A copy may bring the name, or the signature that format 1 did not have.
+            names = {"site": entry.site, "batch": entry.batch}
+            filled = twin.but(signature=twin.signature or entry.signature)
+            is_free = twin.site is None and not namesake
+            self.entries[self.entries.index(twin)] = filled.but(**names) if is_free else filled
             return False
         if any(map(is_near, self.taught)):
             return False
@@ -44,13 +47,26 @@ class Ledger:
                 f"and so is another upload ({counted(namesake.rows, 'row')}). Rows in both would "
                 "count twice. Send only the new rows, with --only-new and a new --batch."
             )
+        sites = {one.site for one in self.entries if one.site}
+        if entry.site and entry.site not in sites:
+            where = f"{path} and the other uploads"
+            require_distinct([*sites, entry.site], where, "names of sites", known=sites)
         for other in own:
+            if (
+                other.site
+                and (other.site, other.rows) == (entry.site, entry.rows)
+                and not other.signature
+            ):
+                raise FclkitError(
+                    f"{path} has as many rows as an upload of format 1 from the same site, and may "
+                    "have the same ones. Name that upload before it, so that they can be compared."
+                )
             if other.id in entry.overlaps or entry.id in other.overlaps:
                 raise FclkitError(
                     f"{path} has rows that are in another upload too ({counted(other.rows, 'row')}"
-                    "), and they would count twice. Make it again with `fclkit client --only-new`, "
-                    "or --remove the other. If they are other samples that happen to be equal, "
-                    "make it again with --all-new."
+                    "), and they would count twice. Make it again with the same --out and "
+                    "--only-new, or --remove the other. If they are other samples that happen to "
+                    "be equal, make it again with --all-new."
                 )
         self.entries.append(entry)
         return True

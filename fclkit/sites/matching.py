@@ -7,7 +7,7 @@ from fclkit._utils.wording import counted, listed
 from fclkit.analytic.arrangement import label_texts, relabelled, with_columns
 from fclkit.analytic.model import Contents, Model, Upload
 from fclkit.analytic.statistics import Statistics
-from fclkit.data.names import INTEGER, MISSING, canonical, look_alikes, require_distinct, tidy
+from fclkit.data.names import INTEGER, MISSING, canonical, require_distinct, tidy
 from fclkit.errors import FclkitError
 
 Kind = TypeVar("Kind", bound=Contents)
@@ -66,8 +66,7 @@ def require_one_spelling(before: Model, after: Model, where: str) -> None:
     for column in after.categories:
         lists[f"values of {column!r}"] = [values(one, column) for one in (before, after)]
     for what, (known, now) in lists.items():
-        alike = [group for group in look_alikes(now) if not set(group) <= set(known)]
-        require_distinct([text for group in alike for text in group], where, what)
+        require_distinct(now, where, what, known)
 
 
 def values(contents: Contents, column: str) -> list[str]:

@@ -58,6 +58,8 @@ def _csv(path: Path, data: str, same_order: bool, given: dict[str, Any]) -> Iter
             matching.require_same_width(data, x.shape[1], str(path), model)
             if columns and not (source.columns or same_order):
                 raise matching.unnamed(data, str(path), columns)
+            if source.columns and not (columns or same_order):
+                note(f"{path} has no column names, so it takes the columns in their order.")
             yield "prediction\n" if batch.files is None else "file,prediction\n"
         if not model.standardise and x.isnan().any():
             raise FclkitError(

@@ -156,5 +156,7 @@ def _report(done: str, out: Path, model: Model) -> None:
     note(f"{done}. {out} now holds {held}, {head}.")
     if model.terms.grid:
         note(f"Fingerprint: {fingerprint(model.statistics, model.columns)}")
+    if model.columns and model.standardise is None:
+        note("Its uploads have format 1, so units still matter. --standardise frees it of them.")
     if problem:
         note(f"The model cannot predict yet. {problem} `fclkit server --gamma` sets it.")

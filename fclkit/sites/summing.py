@@ -46,7 +46,10 @@ def summarise(
         if not start:
             sums = RunningSums.empty(recipe, x.shape[1], device)
             width = recipe.width(x.shape[1])
-            survey, used = Survey(least, recipe.class_width(width)), np.zeros(x.shape[1], bool)
+            survey, used = (
+                Survey(least, recipe.class_width(width), columns or ()),
+                np.zeros(x.shape[1], bool),
+            )
             names = history.hashes(columns or range(x.shape[1]))
             is_coarse = (np.diff(np.sort(x, axis=0), axis=0) > 0).sum(axis=0).max() < 0.9 * len(x)
         numbers, start = start + np.arange(len(x)), start + len(x)
@@ -69,7 +72,7 @@ def summarise(
         raise Grid(recipe.grid).too_coarse([(columns or range(width))[at] for at in erased])
     if columns and source.columns:
         total = with_columns(total, columns, source.columns)
-    exposed = survey.exposed(columns or range(width))
+    exposed = survey.exposed()
     return Summary(total, *exposed, np.concatenate(rows), np.concatenate(labels), bool(is_coarse))
 
 

@@ -72,3 +72,17 @@ def test_the_papers_model_is_one_setting_away(loaded):
     run = fclkit.run(Scenario.si_blurry(data), settings={"afcl": {"standardise": False}})
     np.testing.assert_allclose(run.weights["afcl"], expected, atol=1e-8)
     np.testing.assert_allclose(AFCL().fit(data.train_x, data.train_y).coef_, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_spread_that_sums_cannot_hold_is_refused(loaded, name):
+    data = loaded(X.assign(latitude=52.52 + 1e-6 * X["alcohol"]))
+    with pytest.raises(fclkit.FclkitError, match=r"millionth.*'latitude'"):
+        fclkit.run(Scenario.si_blurry(data), name)
+
+
+@pytest.mark.parametrize("labels", [["cat", "Cat"], ["1", "1.0"]])
+def test_labels_that_look_alike_are_refused_in_python_too(labels):
+    model = AFCL().partial_fit([[1.0]], labels[:1])
+    with pytest.raises(fclkit.FclkitError, match="look alike"):
+        model.partial_fit([[1.0]], labels[1:])

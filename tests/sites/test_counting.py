@@ -41,6 +41,41 @@ def test_only_new_sends_the_rest_with_its_equal_rows(cli, table):
     cli.refused("client grown.csv --site a --batch july --only-new --out z.up", "nothing new")
 
 
+@pytest.mark.parametrize("names", [("", ""), ("--site a --batch 1", "--site A --batch 2")])
+def test_the_advice_for_a_refused_upload_works_again_and_again(cli, table, names):
+    parts = [table([0, 1], seed, each=15) for seed in range(3)]
+    cli.upload("a", parts[0], names[0])
+    cli.ok("server a.up --out model")
+    pd.concat(parts[:2]).astype({"a": "float32"}).astype({"a": float}).to_csv("a.csv", index=False)
+    cli.ok(f"client a.csv {names[1]} --out b.up")
+    cli.refused("server b.up --out model", "count twice|names of sites")
+    Path("b.up").unlink()
+    second = names[1].lower()
+    cli.ok(f"client a.csv {second} --out b.up")
+    for count in (2, 2, 3):
+        pd.concat(parts[:count]).to_csv("a.csv", index=False)
+        cli.ok(f"client a.csv {second} --only-new --out b.up")
+    cli.ok("server b.up --out model")
+    assert rows_in() == 90
+
+
+@pytest.mark.parametrize("edit", [lambda old: old.round(4), lambda old: old.replace({1: 2})])
+def test_only_new_takes_no_edited_row_for_a_new_one(cli, table, edit):
+    cli.upload("a", old := table([0, 1]), "--site a --batch 1")
+    pd.concat([edit(old), table([0], 1)]).to_csv("b.csv", index=False)
+    cli.refused("client b.csv --site a --batch 2 --only-new --out b.up", "lacks rows of a.up")
+
+
+def test_a_real_overlap_of_coarse_tables_is_no_coincidence(cli):
+    generator = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        generator.integers([60, 2, 10, 2], size=(1500, 4)), columns=[*"abc", "label"]
+    )
+    cli.upload("first", rows[:1000])
+    cli.upload("second", rows[500:])
+    cli.refused("server first.up second.up --out model", "count twice")
+
+
 def test_a_new_category_does_not_hide_the_old_rows(cli, table):
     old = table([0, 1]).assign(ward="A")
     cli.upload("old", old, "--categories ward")

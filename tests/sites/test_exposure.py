@@ -41,7 +41,7 @@ def test_a_column_that_singles_out_rows_is_refused(cli, table, usual, odd):
     rows = table([0, 1], each=100).assign(flag=float(usual))
     rows.loc[odd, "flag"] = 1 - usual
     rows.to_csv("a.csv", index=False)
-    cli.refused("client a.csv --out a.up", f"5 rows: 'flag'\\.{WAYS_ON}")
+    cli.refused("client a.csv --out a.up", f"columns 'flag' differ{WAYS_ON}")
     cli.ok("client a.csv --withhold --out a.up")
     x = rows.drop(index=odd, columns="label")
     np.testing.assert_allclose(sent("a.up").statistics.gram, x.T @ x, atol=1e-9)
@@ -50,7 +50,7 @@ def test_a_column_that_singles_out_rows_is_refused(cli, table, usual, odd):
 def test_afcl_plus_is_judged_within_each_class(cli, table):
     rows = table([0, 1], each=100).assign(flag=[1] * 101 + [0] * 99)
     cli.upload("a", rows)
-    cli.refused("client a.csv --method afcl-plus --out b.up", "of a class: 'flag'")
+    cli.refused("client a.csv --method afcl-plus --out b.up", "'flag' differ.*of a class")
 
 
 def test_withholding_goes_on_until_nothing_shows(cli, table):
@@ -61,11 +61,20 @@ def test_withholding_goes_on_until_nothing_shows(cli, table):
     assert b"secret" not in Path("a.up").read_bytes()
 
 
-def test_the_difference_of_two_uploads_gives_no_row_away(cli, table):
-    rows = table([0, 1])
-    cli.upload("a", rows[:-1], "--site a --batch may")
+def test_empty_cells_do_not_hide_an_odd_value(cli, table):
+    rows = table([0, 1], each=50).assign(fever=[39] + [37] * 79 + [None] * 20)
     rows.to_csv("a.csv", index=False)
-    cli.refused("client a.csv --site a --batch june --out b.up", "both uploads could read")
+    cli.refused("client a.csv --missing indicate --out a.up", "'fever' differ")
+
+
+@pytest.mark.parametrize("names", [("", ""), ("--site a --batch 1", "--site a --batch 2")])
+def test_the_difference_of_two_uploads_gives_no_row_away(cli, table, names):
+    rows = table([0, 1])
+    cli.upload("a", rows[:-1], names[0])
+    rows.to_parquet("b.parquet")
+    cli.refused(f"client b.parquet {names[1]} --out june/b.up", "both uploads could read.*delete")
+    Path("a.up").unlink()
+    cli.ok(f"client b.parquet {names[1]} --out june/b.up")
 
 
 @given(st.integers(0, 999), st.integers(2, 6), st.lists(st.integers(1, 39), unique=True))
@@ -77,4 +86,4 @@ def test_any_batches_expose_the_rows_that_counting_does(seed, least, cuts):
         survey.add(rows, x[rows], np.full(len(rows), "a"))
     odd = x != np.arange(6)
     expected = np.flatnonzero(odd[:, odd.sum(axis=0) < least].any(axis=1))
-    assert survey.exposed(range(6))[0].tolist() == expected.tolist()
+    assert survey.exposed()[0].tolist() == expected.tolist()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import pdtr
 
 from fclkit._utils.wording import listing
 from fclkit.data.names import MISSING, tidy
@@ -20,10 +21,13 @@ from fclkit.errors import FclkitError, unknown
 NO_NAME = re.compile(r"(Unnamed: \d+)?")  # the latter is what pandas makes of the former
 IDENTIFIER = re.compile(
     r"(?i:unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|index|idx|nr\.?|#"
+    r"|patient|subject|participant|mrn"
     r"|(.*[\W_])?(id|uuid)|id[\W_].*"
     r"|(row|record|sample|subject|patient|participant|case|serial|user|customer)"
     r"[\W_]?(id|no|nr|num|number|index)\.?)|.*[a-z]I[Dd]"
 )
+DISTINCT = 0.9  # the share of distinct values, which leaves room for a few repeated rows
+FEWEST_RUNS = 20  # of one length, as in 1, 1, 2, 2, …; fewer may be the levels of an experiment
 FEWEST_ROWS = 8  # by which a column's values are judged
 MOST_CELLS = 20_000  # that are kept to judge them, give or take a chunk
 CHANCE = 0.003  # just above that of 8 draws from 8 values being distinct
@@ -184,7 +188,7 @@ def _check_derived(sheet: Sheet, features: list[int], categories: list[int]) -> 
 
 
 def _numbering(sheet: Sheet, columns: list[int]) -> set[int]:
-    """The columns of distinct whole numbers that are in order, or too close to be so by chance."""
+    """The columns of whole numbers that are in order, or too close to be distinct by chance."""
     seen: dict[int, list[float]] = {
         at: [] for at in columns if _extended([], (as_text(row[at]) for row in sheet.top))
     }
@@ -196,18 +200,31 @@ def _numbering(sheet: Sheet, columns: list[int]) -> set[int]:
         }
         if not seen or max(sum(map(len, seen.values())), chunk.rows[-1]) >= MOST_CELLS:
             break
-    found = set()
-    for at, values in seen.items():
-        if len(values) >= FEWEST_ROWS:
-            steps = np.diff(values)
-            chance = np.prod(1 - np.arange(len(values)) / (np.ptp(values) + 1))
-            if (steps > 0).all() or (steps < 0).all() or chance < CHANCE:
-                found.add(at)
-    return found
+    return {at for at, values in seen.items() if _numbers_rows(values)}
+
+
+def _numbers_rows(values: list[float]) -> bool:
+    counts = np.unique(values, return_counts=True)[1]
+    if len(counts) < FEWEST_ROWS:
+        return False
+    if _is_sorted(values):
+        is_even = len(counts) >= FEWEST_RUNS and np.ptp(counts[1:-1]) == 0
+        return bool(is_even or len(counts) >= DISTINCT * len(values))
+    # How likely so few repeats are among draws from this range.
+    span = np.ptp(values) + 1
+    expected = len(values) + span * np.expm1(len(values) * np.log1p(-1 / span))
+    if len(counts) < len(values):
+        return bool(pdtr(len(values) - len(counts), expected) < CHANCE**3)
+    return bool(np.prod(1 - np.arange(len(values)) / span) < CHANCE)
+
+
+def _is_sorted(values: list[float]) -> bool:
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _extended(values: list[float], cells: Iterable[str]) -> bool:
-    """Adds cells such as 7, 7.0 and P007 to `values`, and says if all are whole and distinct."""
+    """Adds cells such as 7, 7.0 and P007 to `values`, and says if they may number the rows."""
     for cell in filter(None, map(str.strip, cells)):
         try:
             values.append(float(re.sub(r"^([^\W\d]|#)\D*(?=\d)", "", cell).replace(",", ".")))
@@ -217,4 +234,6 @@ def _extended(values: list[float], cells: Iterable[str]) -> bool:
         else:
             if not values[-1].is_integer():
                 return False
-    return len(set(values)) == len(values)
+    distinct = len(set(values))
+    is_rising = distinct > 1 and _is_sorted(values)
+    return is_rising or distinct >= DISTINCT * len(values) - 1

@@ -92,3 +92,20 @@ def test_a_column_has_one_role(saved):
 def test_derived_names_are_reserved(saved, name):
     with pytest.raises(FclkitError, match="Rename"):
         fclkit.load(saved(NOISE.assign(sex="f", **{name: 1})), categories="sex")
+
+
+@pytest.mark.parametrize(
+    ("values", "is_feature"),
+    [
+        (np.r_[10001, 10001:10090], False),
+        (np.random.default_rng(0).permutation(np.r_[10001, 10001:10090]), False),
+        (np.arange(90) // 3, False),
+        (np.arange(90) // 9, True),
+        (np.sort(np.random.default_rng(0).integers(20, 80, 90)), True),
+        (np.random.default_rng(0).integers(1000, size=90), True),
+    ],
+)
+def test_row_numbers_may_repeat(tmp_path, values, is_feature):
+    table = pd.DataFrame({"pat": values, "x": np.linspace(0, 1, 90), "label": np.arange(90) // 30})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert ("pat" in fclkit.load(tmp_path / "t.csv").columns) == is_feature
