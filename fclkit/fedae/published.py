@@ -1,11 +1,13 @@
 """Figures that the papers print. They are cited here, never computed."""
 
+from fclkit.metrics import fedae
+
 FEDAE_SOURCE = (
     "FedAE's supplement (apparently to Yu et al., ACM MM 2024), Tables 5-7: CIFAR-100, "
     "mean of seeds 42, 1999 and 2002"
 )
 
-FEDAE_TABLE_NUMBERS = {"local_current": 5, "global_current": 6, "local_first": 7}
+FEDAE_TABLE_NUMBERS = fedae.TABLES
 
 # Accuracy in percent after each of the five tasks.
 FEDAE_TABLES: dict[str, dict[str, tuple[float, ...]]] = {

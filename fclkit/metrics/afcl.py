@@ -39,7 +39,7 @@ EVALUATION = Evaluation(
         Metric(
             "average_accuracy", "Average accuracy (%)", average_accuracy, column="average accuracy"
         ),
-        Metric("retention", "Retention (%)", retention, column="retention"),
+        Metric("retention", "Retention (%)", retention, no_loss=100, column="retention"),
     ),
     test=on_each_task,
     budgets={"quick": (3, 2), "full": (5, 2)},  # ours, as the supplement gives none

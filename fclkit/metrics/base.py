@@ -38,9 +38,12 @@ class Metric:
     title: str
     function: Callable[[History], Any]
     shape: Literal["number", "curve", "matrix"] = "curve"  # a curve has a value for each task
-    ratio: bool = False  # 1 means no loss; otherwise it is in percent
+    no_loss: float | None = None  # of a ratio: 1, or 100 if it is in percent as accuracies are
     column: str | None = None  # its heading in `Run.table`, if it is shown there
     summary: Callable[[Any], float | None] = itemgetter(-1)  # of a curve, for that column
+    headline: bool = True  # whether the index sets it beside the costs
+    table: int = 0  # the number of its paper's table, if the index is to rebuild that
+    note: str = ""  # under that table
 
     @property
     def space(self) -> str:

@@ -1,11 +1,14 @@
 """FedAE's evaluation: local and global models, on each client's own test sets."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from fclkit.metrics import base
 from fclkit.metrics.base import Evaluation, History, Metric, Snapshot
+
+TABLES = {"local_current": 5, "global_current": 6, "local_first": 7}  # in the supplement
+FEWER_CLASSES = "A local model that knows only its client's classes has fewer ways to be wrong."
 
 
 def on_each_client(models: Snapshot) -> dict[str, Any]:
@@ -31,8 +34,11 @@ def global_accuracy(history: History) -> list[float]:
 def _within(space: str, words: str) -> list[Metric]:
     """Means over clients. KRS and KRT are means of each client's ratio, so 1 is no loss."""
 
-    def mean(table: str) -> Callable[[History], list[float]]:
-        return lambda history: [fmean(after[space][table]) for after in history.tasks]
+    def table(key: str, title: str) -> Metric:
+        def mean(history: History) -> list[float]:
+            return [fmean(after[space][key]) for after in history.tasks]
+
+        return Metric(f"{space}.{key}", title, mean, headline=False, table=TABLES[key])
 
     def krs(history: History) -> list[float | None]:
         tasks = [after[space] for after in history.tasks]
@@ -42,27 +48,22 @@ def _within(space: str, words: str) -> list[Metric]:
         first = [after[space]["local_first"] for after in history.tasks]
         return [base.mean_ratio(now, first[0]) for now in first]
 
+    local_note = FEWER_CLASSES if space == "all_seen" else ""
     return [
-        Metric(
-            f"{space}.local_current",
-            "Local model on the current task (%)",
-            mean("local_current"),
+        replace(
+            table("local_current", "Local model on the current task (%)"),
             column=f"current task, {words}",
             summary=fmean,
+            note=local_note,
         ),
-        Metric(
-            f"{space}.global_current",
-            "Global model on the current task (%)",
-            mean("global_current"),
-        ),
-        Metric(
-            f"{space}.local_first",
-            "Local model on the first task (%)",
-            mean("local_first"),
+        table("global_current", "Global model on the current task (%)"),
+        replace(
+            table("local_first", "Local model on the first task (%)"),
             column=f"first task at the end, {words}",
+            note=local_note,
         ),
-        Metric(f"{space}.krs", "KRS", krs, ratio=True),
-        Metric(f"{space}.krt", "KRT", krt, ratio=True),
+        Metric(f"{space}.krs", "KRS", krs, no_loss=1, headline=False),
+        Metric(f"{space}.krt", "KRT", krt, no_loss=1, headline=False),
     ]
 
 
@@ -71,7 +72,7 @@ EVALUATION = Evaluation(
     "FedAE",
     label_spaces=base.LABEL_SPACES,
     metrics=(
-        base.ACCURACY,
+        replace(base.ACCURACY, headline=False),  # it is where the next one ends
         Metric("global_accuracy", "Global accuracy (%)", global_accuracy),
         *_within("task_aware", "task-aware"),
         *_within("all_seen", "all seen"),

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from fclkit.catalog import builtins
 from fclkit.errors import FclkitError, unknown
@@ -18,6 +18,8 @@ EPOCHS = {"cifar100": None, "cifar10": 5, "mnist": 5}
 BASELINES = ("fedavg", "fedprox", "ewc", "glfc", "fedspace")
 VIT = "google/vit-base-patch16-224"
 GROUPS = {"baselines": BASELINES, "controls": ("joint", "ncm", "lda", "central")}
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Cell:
         return " ".join([self.experiment, *words])
 
 
-def grouped(cells: Iterable[Cell], key: Callable[[Cell], Any] = str) -> dict[Any, list[Cell]]:
+def grouped(cells: Iterable[T], key: Callable[[T], Any] = str) -> dict[Any, list[T]]:
     """By default, the cells of each split."""
     groups = defaultdict(list)
     for cell in cells:

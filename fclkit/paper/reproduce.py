@@ -2,10 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -69,28 +68,16 @@ def _recompute(cells: list[Cell], root: Path, size: int) -> stored.Found:
     for dataset, its in grouped(cells, lambda cell: cell.dataset).items():
         folders: list[Path] = []
         jobs = [job for words in running.commands(its) for job in sweep.plan(words)]
-        with _empty_cache(dataset):
+        # Kernels find the dataset, or keep its download, but no features and no results.
+        data = running.data_root(dataset) or downloads.roots()[0]
+        with (
+            tempfile.TemporaryDirectory(prefix="fclkit-") as cache,
+            patch.dict(os.environ, FCLKIT_DATA=str(data), FCLKIT_CACHE=cache),
+        ):
             run_all(jobs, root, size, force=True, on_stored=folders.append)
         for folder in folders:  # and no other: `root` may hold the same cell from before
             found |= stored.find(folder, its)
     return found
-
-
-@contextmanager
-def _empty_cache(dataset: str) -> Iterator[None]:
-    """Kernels find the dataset, or keep its download, but no features and no results."""
-    before = {name: os.environ.get(name) for name in ("FCLKIT_DATA", "FCLKIT_CACHE")}
-    data = running.data_root(dataset) or downloads.roots()[0]
-    with tempfile.TemporaryDirectory(prefix="fclkit-") as cache:
-        os.environ.update(FCLKIT_DATA=str(data), FCLKIT_CACHE=cache)
-        try:
-            yield
-        finally:
-            for name, value in before.items():
-                if value is None:
-                    del os.environ[name]
-                else:
-                    os.environ[name] = value
 
 
 def _compare(yours: Any, ours: Any) -> pd.DataFrame:
@@ -113,13 +100,14 @@ def _figures(
     """Every value of a closed-form method, and the mean accuracies of another."""
     found = {}
     for metric in sorted(known, key=lambda metric: metric.name != "accuracy"):
-        values = np.array(metric.read(result), float) * (100 if metric.ratio else 1)
+        factor, unit = (100, " in %") if metric.no_loss == 1 else (1, "")
+        values = np.array(metric.read(result), float) * factor
         if not trained or metric.shape == "number":
             for at, value in np.ndenumerate(values):
                 place = "".join(f"[{i + 1}]" for i in at)
-                found[metric.name + place + " in %" * metric.ratio] = value
+                found[metric.name + place + unit] = value
         # A ratio to a forgotten task's accuracy is all noise.
-        elif metric.shape == "curve" and not metric.ratio and metric.name != "retention":
+        elif metric.shape == "curve" and not metric.no_loss:
             found[f"mean {metric.name}"] = values.mean()
     return found
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from fclkit import catalog, tuning
 from fclkit._utils.progress import note
 from fclkit.data import downloads, named
@@ -96,8 +98,6 @@ def _needs_tuning(cell: Cell) -> bool:
 
 
 def _by_obstacle(cells: list[Cell], download: bool) -> dict[str | None, list[Cell]]:
-    import torch
-
     names = dict.fromkeys(cell.dataset for cell in cells)
     missing = [] if download else [name for name in names if data_root(name) is None]
 

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pandas as pd
 from fclkit._utils.files import StrPath, atomic
 from fclkit._utils.progress import note
 from fclkit.paper import grid
-from fclkit.paper.grid import Cell
+from fclkit.paper.grid import Cell, grouped
 from fclkit.reporting import collect, identity, notebooks, records
 from fclkit.reporting.index import build_index
 
@@ -72,28 +73,31 @@ def _defaults(experiment: str) -> dict[str, Any]:
 def planned(root: Path) -> list[dict[str, Any]]:
     """The grid in a few rows: methods share one if they are equally far."""
     done = find(root, grid.cells())
-    cells = pd.DataFrame(vars(c) | {"label": c.label, "done": c in done} for c in grid.cells())
-    place = ["experiment", "dataset", "part"]
-    methods = cells.fillna({"epochs": 0}).groupby([*place, "epochs", "method", "label"], sort=False)
-    progress = methods.done.agg(done="sum", total="size").reset_index()
-    progress["in_part"] = progress.groupby(place).method.transform("size")
+
+    def progress(cells: list[Cell]) -> tuple[int | None, int, int]:
+        return cells[0].epochs, sum(cell in done for cell in cells), len(cells)
+
     rows = []
-    for key, its in progress.groupby([*place, "epochs", "done", "total"], sort=False):
-        experiment, dataset, part, epochs, count, total = key
-        words = f"experiment={experiment} dataset={dataset} part={part}"
-        words += f" methods={','.join(its.method)}" if len(its) < its.in_part.iloc[0] else ""
-        labels = ", ".join(its.label) + (f"; at {epochs:g} local epochs" if epochs else "")
-        rows.append(
-            {
-                "stem": f"{experiment}_{dataset}",  # of its section in the index
-                "experiment": experiment,
-                "dataset": dataset,
-                "methods": labels + ("" if part == "features" else "; needs a GPU"),
-                "done": count,
-                "total": total,
-                "command": f"fclkit paper {words} --download",
-            }
-        )
+    parts = grouped(grid.cells(), attrgetter("experiment", "dataset", "part"))
+    for (experiment, dataset, part), cells in parts.items():
+        by_progress = grouped(grouped(cells, attrgetter("method")).values(), progress)
+        for (epochs, count, total), methods in by_progress.items():
+            words = f"experiment={experiment} dataset={dataset} part={part}"
+            if len(by_progress) > 1:
+                words += f" methods={','.join(its[0].method for its in methods)}"
+            labels = ", ".join(its[0].label for its in methods)
+            labels += f"; at {epochs} local epochs" if epochs else ""
+            rows.append(
+                {
+                    "stem": f"{experiment}_{dataset}",  # of its section in the index
+                    "experiment": experiment,
+                    "dataset": dataset,
+                    "methods": labels + ("" if part == "features" else "; needs a GPU"),
+                    "done": count,
+                    "total": total,
+                    "command": f"fclkit paper {words} --download",
+                }
+            )
     return rows
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fclkit import metrics
 from fclkit.catalog import METHODS
+from fclkit.metrics import EVALUATIONS, Evaluation, Metric
 from fclkit.reporting import collect, identity
 
 SYMBOLS = {"alpha": "α", "gamma": "γ"}
@@ -36,8 +36,17 @@ class Comparison:
         return next(self.rows.itertuples())
 
     @property
-    def evaluation(self) -> metrics.Evaluation:
-        return metrics.EVALUATIONS[self.first.evaluation]
+    def evaluation(self) -> Evaluation:
+        return EVALUATIONS[self.first.evaluation]
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        """Those that fit in a cell. One that is newer than all these results changes no table."""
+        return [
+            metric
+            for metric in self.evaluation.metrics
+            if metric.shape != "matrix" and self.runs.result.map(metric.read).notna().any()
+        ]
 
 
 def method_order(method: str) -> tuple[int, str]:
@@ -63,7 +72,7 @@ def _comparison(frame: pd.DataFrame) -> Comparison:
     runs = runs[~again]
     rows = runs.drop_duplicates("row").set_index("row").assign(seeds=runs.value_counts("row"))
 
-    names = collect.measures(metrics.EVALUATIONS[runs.evaluation.iloc[0]])
+    names = collect.measures(EVALUATIONS[runs.evaluation.iloc[0]])
     seeds = frame.merge(runs[["run", "method", "row"]]).groupby(["row", "task"])[names]
     defined = seeds.count().eq(seeds.size(), axis=0)  # undefined for one seed is undefined
     mean, sd = seeds.mean().where(defined), seeds.std().where(defined)
@@ -74,36 +83,37 @@ def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """The runs in the tables' order, each with its condition and name; and what they share."""
     conditions = _conditions(runs)
     usual = conditions.backbone.value_counts(sort=False).idxmax()
+    rare = pd.Series("", runs.index)
     # As conditions, the rarer backbones may make a table too wide or gappy. They then name rows.
     gappy = not pd.crosstab(runs.backbone, runs.method).all(axis=None)
-    crowded = gappy or len(conditions.drop_duplicates()) > MOST_COLUMNS
-    rare = conditions.backbone.where((conditions.backbone != usual) & crowded, "")
-    conditions.loc[rare != "", "backbone"] = usual
-    differ = conditions.nunique() > 1
-    condition = _joined(conditions.loc[:, differ]).replace("", "default" * bool(differ.any()))
-    shared = ", ".join(conditions.loc[:, ~differ].iloc[0])
-    shared += " (unless a row names another backbone)" * bool((rare != "").any())
+    if gappy or len(conditions.drop_duplicates()) > MOST_COLUMNS:
+        rare = conditions.backbone.replace(usual, "")
+        conditions["backbone"] = usual
 
-    variants = _variants(runs)
-    own = variants.where(variants.groupby([runs.method, runs.label]).transform("nunique") > 1, "")
-    taken = ~runs.method.isin(METHODS) & runs.label.isin([m.label for m in METHODS.values()])
-    name = _joined(pd.concat([runs.label.mask(taken, runs.label + " (yours)"), rare, own], axis=1))
+    differing = conditions.columns[conditions.nunique() > 1]
+    condition = _joined(conditions[differing]).replace("", "default") if len(differing) else ""
+    shared = ", ".join(conditions.drop(columns=differing).iloc[0])
+    if (rare != "").any():
+        shared += " (unless a row names another backbone)"
 
     def order(run: Any) -> list[Any]:
         given = conditions.loc[run.Index].to_dict() | run.parameters | {"tasks": run.tasks}
-        values = [_rank(given[name]) for name in differ.index[differ]]
+        values = [_rank(given[name]) for name in differing]
         settings = [(name, _rank(value)) for name, value in sorted(run.settings.items())]
-        return [
-            values,
-            method_order(run.method),
-            run.label,
-            rare[run.Index],
-            settings,
-            run.schedule,
-        ]
+        method = [method_order(run.method), run.label, rare[run.Index]]
+        return [values, method, settings, run.schedule]
 
     in_order = [run.Index for run in sorted(runs.itertuples(), key=order)]
-    return runs.assign(condition=condition, name=name).loc[in_order], shared
+    return runs.assign(condition=condition, name=_names(runs, rare)).loc[in_order], shared
+
+
+def _names(runs: pd.DataFrame, backbones: pd.Series) -> pd.Series:
+    """Each method's label, and then whatever differs between that method's runs."""
+    taken = ~runs.method.isin(METHODS) & runs.label.isin([m.label for m in METHODS.values()])
+    labels = runs.label.mask(taken, runs.label + " (yours)")
+    variants = _variants(runs)
+    differs = variants.groupby([runs.method, runs.label]).transform("nunique") > 1
+    return _joined(pd.concat([labels, backbones, variants.where(differs, "")], axis=1))
 
 
 def _conditions(runs: pd.DataFrame) -> pd.DataFrame:
@@ -116,11 +126,10 @@ def _conditions(runs: pd.DataFrame) -> pd.DataFrame:
         conditions[".data"] = "data " + runs.data.str[:8]
     # A table's own client and task columns change the split, and nothing else that is stored.
     alike = _joined(conditions)
-    splits = (
-        runs.groupby([alike, "seed"]).split.transform("nunique").groupby(alike).transform("max")
-    )
-    if (splits > 1).any():
-        conditions[".split"] = ("split " + runs.split.str[:8]).where(splits > 1, "")
+    splits_of_seed = runs.groupby([alike, "seed"]).split.transform("nunique")
+    unexplained = alike.isin(alike[splits_of_seed > 1])
+    if unexplained.any():
+        conditions[".split"] = ("split " + runs.split.str[:8]).where(unexplained, "")
     return conditions
 
 

@@ -74,23 +74,24 @@ def results(folder: StrPath, *, by_task: bool = False) -> pd.DataFrame:
         return pd.DataFrame(columns=NAMES)
     frame = (frame if by_task else last_task(frame)).reset_index(drop=True)
 
-    used = [metric for name in frame.evaluation.unique() for metric in metrics.named(name).metrics]
-    numbers, curves = ([m.name for m in used if m.shape == shape] for shape in ("number", "curve"))
-    shown = ["task", *curves, "cumulative_runtime_s"] if by_task else [*numbers, *COSTS, *curves]
     every = [name for each in metrics.EVALUATIONS.values() for name in measures(each)]
     taken = {name: f"parameters.{name}" for name in (*NAMES, *TRAINING, *every, "task")}
-    own = [sorted(settings.items()) for settings in frame.settings]
-    parts = [
-        frame[NAMES],
-        pd.DataFrame(list(frame.parameters)).rename(columns=taken),
-        frame[list(dict.fromkeys(shown))],
-        frame[TRAINING].assign(settings=[" ".join(f"{k}={v}" for k, v in each) for each in own]),
-        pd.DataFrame(
-            {f"{run.method}.{name}": value for name, value in run.settings.items()}
-            for run in frame.itertuples()
-        ),
-    ]
-    return pd.concat(parts, axis=1)
+    parameters = pd.DataFrame(list(frame.parameters)).rename(columns=taken)
+    in_words = frame.settings.map(lambda its: " ".join(f"{k}={its[k]}" for k in sorted(its)))
+    settings = pd.DataFrame(
+        {f"{run.method}.{name}": value for name, value in run.settings.items()}
+        for run in frame.itertuples()
+    )
+    measured = frame[_shown(frame, by_task)]
+    training = frame[TRAINING].assign(settings=in_words)
+    return pd.concat([frame[NAMES], parameters, measured, training, settings], axis=1)
+
+
+def _shown(frame: pd.DataFrame, by_task: bool) -> list[str]:
+    used = {m.name: m for name in frame.evaluation.unique() for m in metrics.named(name).metrics}
+    numbers = [name for name, metric in used.items() if metric.shape == "number"]
+    curves = [name for name, metric in used.items() if metric.shape == "curve"]
+    return ["task", *curves, "cumulative_runtime_s"] if by_task else [*numbers, *COSTS, *curves]
 
 
 def last_task(frame: pd.DataFrame) -> pd.DataFrame:

@@ -63,7 +63,7 @@ def charts(comparison: Comparison, stem: str) -> tuple[dict[str, Chart], bool]:
         ending = condition.replace(", ", "_").translate({ord(v): k for k, v in SYMBOLS.items()})
         seeds = " or ".join(map(str, sorted(set(rows.seeds))))
         facts = f"Seeds: {seeds}. Budget: {'; '.join(rows.schedule.unique())}."
-        for name, (title, axis, panels) in tables.curves(comparison.evaluation).items():
+        for name, (title, axis, panels) in tables.curves(comparison).items():
             caption = ". ".join(filter(None, [title, heading, condition, facts]))
             points = _points(comparison, rows, panels)
             if points["mean"].notna().any():

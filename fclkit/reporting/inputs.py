@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fclkit._utils.digests import digest
 from fclkit.data.backbones.checkpoints import check_backbone
+from fclkit.data.downloads import roots
 from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
 from fclkit.reporting import records
@@ -82,7 +83,6 @@ def _versions() -> list[str]:
 @cache
 def _dataset_digest(name: str) -> str:
     """The sizes and dates of all that is named like the dataset under the data roots."""
-    from fclkit.data.downloads import roots
 
     def letters(text: str) -> str:
         return re.sub(r"[^a-z0-9]", "", text.lower())

@@ -86,7 +86,7 @@ def _check_methods(values: Mapping[str, Any]) -> dict[str, Any]:
     if values.get("settings") is not None:
         checked["settings"] = catalog.check_settings(values["settings"], methods, model)
     dataset = values.get("dataset", NAMES[0])
-    needy = catalog.on_images(methods, model) if methods else [f"model={model}"] * bool(model)
+    needy = [f"model={model}"] if model and not methods else catalog.on_images(methods or [], model)
     if needy and dataset not in NAMES and Path(dataset).is_file():
         raise catalog.lacks_images(needy[0], Path(dataset).name)
     return checked

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,11 @@ import pandas as pd
 from fclkit._utils import wording
 from fclkit.catalog import METHODS
 from fclkit.fedae import published
-from fclkit.metrics import Evaluation, Metric
+from fclkit.metrics import Metric
 from fclkit.reporting.averaging import MOST_COLUMNS, Comparison, method_order, phrases
 
 COSTS = {"runtime_s": "Runtime (s)", "bytes_sent": "Sent (MB)", "bytes_stored": "Stored (MB)"}
 UNFOLDED = ("accuracy", "average_accuracy", "table7_task_aware", "table7_all_seen")
-FEWER_CLASSES = "A local model that knows only its client's classes has fewer ways to be wrong."
 
 
 @dataclass(frozen=True)
@@ -65,49 +65,53 @@ class Table:
         return shown
 
 
+class Curves(NamedTuple):
+    title: str
+    axis: str
+    panels: dict[str, str]  # the name of each one's metric, by its title
+
+
 def tables(comparison: Comparison) -> list[Table]:
-    scores = _headline(comparison.evaluation)
-    found = [_scores(comparison, scores)]
-    if comparison.evaluation.name == "fedae":
-        found += _fedae(comparison)
+    found = [_scores(comparison)]
+    if _numbered(comparison):
+        found += _as_in_the_paper(comparison)
     elif 1 < comparison.rows.condition.nunique() <= MOST_COLUMNS:
-        found[:0] = [_side_by_side(comparison, metric) for metric in scores]
+        found[:0] = [_side_by_side(comparison, metric) for metric in _headline(comparison)]
     found.append(_methods(comparison))
     for table in found:
         table.folded = table is not found[0] and table.name not in UNFOLDED
-        table.slice = comparison.first.slice
-        table.title += f", on a slice: {table.slice}" * bool(table.slice)
+        if comparison.first.slice:
+            table.slice = comparison.first.slice
+            table.title += f", on a slice: {table.slice}"
     return found
 
 
-def curves(evaluation: Evaluation) -> dict[str, tuple[str, str, dict[str, str]]]:
-    """What is drawn by task: each figure's title, its axis, and the metric of each panel."""
+def curves(comparison: Comparison) -> dict[str, Curves]:
+    """What is drawn by task, by the figure's name."""
     found = {
-        metric.name: (_title(metric).replace(" (%)", ""), metric.title, {"": metric.name})
-        for metric in _headline(evaluation)
+        metric.name: Curves(_title(metric).replace(" (%)", ""), metric.title, {"": metric.name})
+        for metric in _headline(comparison)
         if metric.shape == "curve"
     }
-    for number, title, metric in _numbered(evaluation):
-        panel = evaluation.label_spaces[metric.space].removeprefix("among ")
-        found.setdefault(f"table{number}", (title, "Accuracy (%)", {}))[2][panel] = metric.name
+    for metric in _numbered(comparison):
+        empty = Curves(_table_title(metric), "Accuracy (%)", {})
+        panel = comparison.evaluation.label_spaces[metric.space].removeprefix("among ")
+        found.setdefault(f"table{metric.table}", empty).panels[panel] = metric.name
     return found
 
 
-def _headline(evaluation: Evaluation) -> list[Metric]:
-    """Every metric that fits in a cell, but for those that FedAE's own tables show."""
-    apart = (*published.FEDAE_TABLES, "krs", "krt", "accuracy") * (evaluation.name == "fedae")
-    metrics = [metric for metric in evaluation.metrics if metric.key not in apart]
-    return [metric for shape in ("curve", "number") for metric in metrics if metric.shape == shape]
+def _headline(comparison: Comparison) -> list[Metric]:
+    metrics = [metric for metric in comparison.metrics if metric.headline]
+    return sorted(metrics, key=lambda metric: metric.shape != "curve")
 
 
-def _numbered(evaluation: Evaluation) -> list[tuple[int, str, Metric]]:
-    """The metrics of FedAE's Tables 5-7, each with its table's number and title."""
-    return [
-        (number, f"Table {number}: {metric.title.lower().removesuffix(' (%)')}", metric)
-        for key, number in published.FEDAE_TABLE_NUMBERS.items()
-        for metric in evaluation.metrics
-        if metric.key == key and evaluation.name == "fedae"
-    ]
+def _numbered(comparison: Comparison) -> list[Metric]:
+    """The metrics that have a table in their paper, in its order."""
+    return sorted(filter(attrgetter("table"), comparison.metrics), key=attrgetter("table"))
+
+
+def _table_title(metric: Metric) -> str:
+    return f"Table {metric.table}: {metric.title.lower().removesuffix(' (%)')}"
 
 
 def _title(metric: Metric) -> str:
@@ -147,9 +151,9 @@ def _by_method(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values("method", key=lambda names: names.map(method_order), kind="stable")
 
 
-def _scores(comparison: Comparison, metrics: list[Metric]) -> Table:
+def _scores(comparison: Comparison) -> Table:
     """Accuracy beside what it cost."""
-    titles = {metric.name: _title(metric) for metric in metrics} | COSTS
+    titles = {metric.name: _title(metric) for metric in _headline(comparison)} | COSTS
     cells = {title: _last(comparison, name) for name, title in titles.items()}
     runs = comparison.runs
     machines = pd.Series(map(wording.machine, runs.hardware, runs.device, runs.threads), runs.row)
@@ -187,21 +191,24 @@ def _side_by_side(comparison: Comparison, metric: Metric) -> Table:
     return Table(metric.name, f"{_title(metric)} after the last task", pd.DataFrame(lines))
 
 
-def _fedae(comparison: Comparison) -> list[Table]:
-    evaluation, found = comparison.evaluation, []
-    for number, title, metric in _numbered(evaluation):
-        title += f", {evaluation.label_spaces[metric.space]} (%)"
+def _as_in_the_paper(comparison: Comparison) -> list[Table]:
+    """Its numbered tables, their ratios, and the other curves by task."""
+    found = []
+    for metric in _numbered(comparison):
+        title = f"{_table_title(metric)}, {comparison.evaluation.label_spaces[metric.space]} (%)"
         cells, notes = _with_paper(comparison, _by_task(comparison, metric.name), metric.key)
-        notes += [FEWER_CLASSES] * (metric.space == "all_seen" and metric.key.startswith("local"))
-        found.append(Table(f"table{number}_{metric.space}", title, cells, notes))
-    ratios = [metric for metric in evaluation.metrics if metric.key in ("krs", "krt")]
+        if metric.note:
+            notes.append(metric.note)
+        found.append(Table(f"table{metric.table}_{metric.space}", title, cells, notes))
+    ratios = [metric for metric in comparison.metrics if metric.no_loss and not metric.headline]
     cells = _framed(comparison, {_title(m): _last(comparison, m.name) for m in ratios})
+    title = "Spatial and temporal retention after the last task"
     note = "KRS is Table 6 over Table 5, and KRT is Table 7 over its first value. 1 is no loss."
-    by_task = _by_task(comparison, "global_accuracy")
-    return [
-        *found,
-        Table("retention", "Spatial and temporal retention after the last task", cells, [note]),
-        Table("global_accuracy", "Global accuracy (%) after each task", by_task),
+    found.append(Table("retention", title, cells, [note]))
+    return found + [
+        Table(metric.name, f"{_title(metric)} after each task", _by_task(comparison, metric.name))
+        for metric in _headline(comparison)
+        if metric.shape == "curve"
     ]
 
 

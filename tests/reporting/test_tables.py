@@ -7,7 +7,7 @@ import pytest
 
 import fclkit
 from fclkit import metrics
-from fclkit.reporting.index import build_index
+from fclkit.reporting.index import build_index, outdated
 
 TASKS = [f"Task {task}" for task in range(1, 6)]
 
@@ -102,6 +102,16 @@ def test_a_new_metric_or_evaluation_reaches_the_frame_and_the_index(
     np.testing.assert_array_equal(fclkit.results(tmp_path)[["worst", "gap"]], wanted)
     np.testing.assert_array_equal(table()[["Worst", "Gap"]], wanted)
     assert "Gap" in drawn
+
+
+def test_a_metric_that_no_result_has_changes_no_table(stored, tmp_path, drawn, monkeypatch):
+    stored("a")
+    stored("b", alpha=0.2)
+    build_index(tmp_path)
+    known = metrics.EVALUATIONS["afcl"]
+    wider = replace(known, metrics=(*known.metrics, metrics.Metric("gap", "Gap", None)))
+    monkeypatch.setitem(metrics.EVALUATIONS, "afcl", wider)
+    assert not outdated(tmp_path)
 
 
 def test_csv_has_no_formulas(stored, table):
