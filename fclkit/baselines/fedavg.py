@@ -54,7 +54,7 @@ class FedAvg(Method):
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Update]:
         self.seen = round.seen.to(self.setup.device, copy=True)
-        if clients and not self.scale:
+        if not self.scale:
             self.scale = self.input_scale(clients)
         ready = [self.receive(replace(c, x=self.standardised(c.x)), round) for c in clients]
         ready.sort(key=lambda client: len(client.y))
@@ -70,12 +70,9 @@ class FedAvg(Method):
         return [uploads[client.id] for client in clients]
 
     def server_step(self, uploads: Sequence[Update], round: Round) -> None:
-        if uploads:
-            self.merge(uploads)
+        self.merge(uploads)
 
     def scores(self, x: Any, client: int | None = None) -> Tensor:
-        if not self.scale:  # nobody has trained yet
-            return self.weights.new_full((len(x), self.setup.classes), -torch.inf)
         weights = self.weights if client is None else self.local[str(client)]
         _, logits = self.network.outputs(weights, self.standardised(x))
         return logits.masked_fill_(~self.seen, -torch.inf)

@@ -67,7 +67,7 @@ class FedAE(Method):
         return x if self.scale is None else self.scale.apply(x)
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
-        if self.scale is None and self.scaling == "logistic" and clients:
+        if self.scale is None and self.scaling == "logistic":
             # Agreed once, among the first round's clients. Fusion never needs it.
             self.scale = Scale.pooled([client.x for client in clients])
         students: dict[tuple[int, int], Student] = {}

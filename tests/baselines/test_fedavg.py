@@ -152,10 +152,8 @@ def test_many_small_clients_that_are_seldom_drawn(digits, name):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_single_rows_single_classes_and_empty_rounds(name, started, client, play):
+def test_single_rows_and_single_classes(name, started, client, play):
     method, x = started(name), client(9, [0]).x
-    assert play(method, []) == []
-    assert method.scores(x).isneginf().all()
     for task, index in [(0, 1), (1, 0), (1, 1)]:
         play(method, [client(index, [2 * task])], task, index)
     assert method.scores(x).isfinite().all()

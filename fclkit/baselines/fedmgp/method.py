@@ -113,8 +113,6 @@ class FedMGP(Method):
         return uploads
 
     def server_step(self, uploads: Sequence[Update], round: Round) -> None:
-        if not uploads:
-            return
         for upload in uploads:
             for label, images in upload["samples"].items():
                 kept = [self.samples[label]] if label in self.samples else []
@@ -130,8 +128,6 @@ class FedMGP(Method):
             self.head = self.tune(uploads[0]["head"], self.features(x, queries, self.fused), y)
 
     def scores(self, x: LazyImages, client: int | None = None) -> Tensor:
-        if not len(self.seen):  # nobody has trained yet
-            return torch.full((len(x), self.setup.classes), -torch.inf, device=self.setup.device)
         queries = self.queries(x)
         if client is None and self.scoring == "server":
             return model.logits(self.head, self.features(x, queries, self.fused), self.seen)

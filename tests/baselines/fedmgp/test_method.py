@@ -111,7 +111,6 @@ def test_local_parts_train_and_keep_an_old_task_that_the_servers_head_is_not_sho
 
 def test_the_clients_parts_together_know_what_none_knows_alone(started):
     method, test = started(epochs=5), client(3, range(4))
-    assert method.scores(test.x).isneginf().all()
     play(method, [client(0, [0, 1]), client(1, [2, 3])])
     assert torch.equal(method.scores(test.x).argmax(1), test.y)
     assert method.scores(test.x).isfinite().all()  # so any mask leaves an answer
