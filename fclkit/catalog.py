@@ -62,7 +62,7 @@ def builtins(model: str | None = None) -> dict[str, type[Any]]:
 
 
 def settings_of(builtin: type) -> dict[str, dataclasses.Field]:
-    """A built-in class's settings: each has a type, a default, and the metadata of `setting`."""
+    """A built-in class's settings: each has a type and a default, and `setting` adds more."""
     return {field.name: field for field in dataclasses.fields(builtin) if field.init}
 
 

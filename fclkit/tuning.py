@@ -29,7 +29,7 @@ TUNED = Path(__file__).with_name("tuned.json")
 def candidates(method: str) -> list[dict[str, Any]]:
     """The settings to try. There are none if the papers fix them all."""
     fields = catalog.settings_of(catalog.METHODS[method]).values()
-    free = {field.name: values for field in fields if (values := field.metadata["candidates"])}
+    free = {field.name: values for field in fields if (values := field.metadata.get("candidates"))}
     return [dict(zip(free, values, strict=True)) for values in product(*free.values()) if free]
 
 

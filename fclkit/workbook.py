@@ -187,20 +187,28 @@ def save(notebook: str, p: SimpleNamespace, run: Any = None, *, measured: Any = 
             stored["tasks"] = run.scenario.tasks
         if "methods" in stored:
             stored["methods"] = stored["methods"] or list(run.results)
-        data = _data_record(run) | {"from_file": bool(records.user_files(vars(p)))}
+        data = _data_record(run.scenario) | {"from_file": bool(records.user_files(vars(p)))}
         record |= {"data": data, "results": run.results}
     if measured is not None:
         record["measured"] = measured
     records.store(Path(p.output_dir), record)
 
 
-def _data_record(run: Any) -> dict[str, Any]:
+def _data_record(scenario: Any) -> dict[str, Any]:
     # A table's own client and task columns change the split, but not the fingerprint.
     split = hashlib.sha256()
-    for task in run.scenario.train:
+    for task in scenario.train:
         for rows in task:
             split.update(rows.astype("<i8").tobytes() + b"client")
         split.update(b"task")
-    data = run.scenario.data
-    hashes = {"fingerprint": data.fingerprint, "split": split.hexdigest()[:16]}
-    return {**run.data_record, **hashes, "table": data.columns is not None}
+    data = scenario.data
+    return {
+        "name": data.name,
+        **({"slice": data.slice} if data.slice else {}),
+        "backbone": data.backbone,
+        "backbone_s": data.backbone_s,
+        "notes": [*data.notes, *scenario.notes],
+        "fingerprint": data.fingerprint,
+        "split": split.hexdigest()[:16],
+        "table": data.columns is not None,
+    }

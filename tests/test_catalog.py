@@ -1,8 +1,12 @@
+from dataclasses import dataclass
+
 import pytest
 import torch
 
 import fclkit
-from fclkit import FclkitError, catalog
+from fclkit import FclkitError, catalog, tuning
+from fclkit.analytic import heads
+from fclkit.analytic.federated import ClosedForm
 
 MINE = """
 from fclkit import catalog
@@ -103,3 +107,19 @@ def test_a_class_that_breaks_the_protocol_is_told_what_it_lacks(scenario, base):
         fclkit.run(scenario, Half)
     steps = ("start", "client_step", "server_step", "scores")
     assert [step for step in steps if f"{step}(" in str(refusal.value)] == ["server_step", "scores"]
+
+
+def test_a_new_closed_form_method_is_one_class_with_plain_defaults(digits, monkeypatch):
+    @dataclass(eq=False, kw_only=True)
+    class Fixed(ClosedForm):
+        name, label = "fixed", "Fixed ridge"
+        penalty: float = 2.0
+
+        def head(self, total, gamma):
+            return heads.ridge(total, self.penalty)
+
+    monkeypatch.setitem(catalog.METHODS, "fixed", Fixed)
+    run = fclkit.run(fclkit.Scenario.si_blurry(digits), ["fixed", "afcl"], gamma=2)
+    assert (run.weights["fixed"] == run.weights["afcl"]).all()
+    assert run.results["fixed"]["setting_sources"] == {"penalty": "ours"}
+    assert tuning.candidates("fixed") == []

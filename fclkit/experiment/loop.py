@@ -1,9 +1,8 @@
 """The one loop that trains any method on any scenario, and keeps its clock and byte counts."""
 
-import random
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fclkit._utils import devices, progress, trees
+from fclkit._utils import devices, generators, progress, trees
 from fclkit.data import lazy
 from fclkit.errors import FclkitError
 from fclkit.experiment import provenance
@@ -86,7 +85,7 @@ def train(trial: Trial, checkpoint: Path | None = None) -> Log:
     if not trial.builtin:
         import_module("torch._dynamo")  # or its first torch.optim call takes seconds, on the clock
     _warn_if_long(trial, steps)
-    with _seeded(trial.plan.seed, trial.device):
+    with generators.seeded(trial.plan.seed, trial.device):
         method.start(setup)
         if checkpoint and (saved := trees.load(checkpoint)):
             log = _resume(trial, setup, *saved)
@@ -99,7 +98,8 @@ def train(trial: Trial, checkpoint: Path | None = None) -> Log:
                     _end_task(trial, steps[: log.steps], log)
                 if checkpoint and log.steps < len(steps):
                     state = lazy.packed(method.state())
-                    trees.save(checkpoint, [state, _random_states(setup), vars(log)])
+                    states = generators.states(trial.device) | {"own": setup.generator.get_state()}
+                    trees.save(checkpoint, [state, states, vars(log)])
                 bar.update()
     weights = getattr(method, "coef_", None) if trial.builtin else None
     log.weights = None if weights is None else torch.from_numpy(weights)
@@ -182,41 +182,11 @@ def _timed(log: Log, device: torch.device) -> Iterator[None]:
     log.runtime_s += time.perf_counter() - start
 
 
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the global generators, which a user's method may draw from, and put them back after."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        yield
-
-
-def _random_states(setup: Setup) -> dict[str, Any]:
-    return {
-        "own": setup.generator.get_state(),
-        "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state(setup.device) if setup.device.type == "cuda" else None,
-        "numpy": np.random.get_state(legacy=False),
-        "python": random.getstate(),
-    }
-
-
 def _resume(trial: Trial, setup: Setup, state: Any, states: dict, log: dict) -> Log:
     if trait(trial.method, "takes") == "images":
         state = lazy.unpacked(state, trial.x("train", np.arange(len(trial.labels["train"]))))
     trial.method.restore(state)
     setup.generator.set_state(states["own"])
-    torch.set_rng_state(states["torch"])
-    if states["cuda"] is not None:
-        torch.cuda.set_rng_state(states["cuda"], setup.device)
-    np.random.set_state(states["numpy"])
-    version, words, gauss = states["python"]
-    random.setstate((version, tuple(words), gauss))
+    generators.restore(states, trial.device)
     progress.note(f"{trial.name}: resuming after round {log['steps']}.")
     return Log(**log)

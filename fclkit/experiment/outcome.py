@@ -67,17 +67,6 @@ class Run:
         """The methods whose results came from the cache."""
         return [name for name in self.results if name not in self.models]
 
-    @property
-    def data_record(self) -> dict[str, Any]:
-        data = self.scenario.data
-        return {
-            "name": data.name,
-            **({"slice": data.slice} if data.slice else {}),
-            "backbone": data.backbone,
-            "backbone_s": data.backbone_s,
-            "notes": [*data.notes, *self.scenario.notes],
-        }
-
     def table(self) -> pd.DataFrame:
         """Accuracies in percent, with the budget that gave them."""
         rows = {}
@@ -126,7 +115,7 @@ class Run:
         sentences = [f"Data: {data.name}, with {data.backbone} as the backbone."]
         if data.backbone_s:
             sentences.append(f"Extraction took {data.backbone_s:,.0f} s, in no method's runtime.")
-        sentences += [*self.data_record["notes"], f"Trained on: {'; '.join(machines)}."]
+        sentences += [*data.notes, *self.scenario.notes, f"Trained on: {'; '.join(machines)}."]
         sentences.append(f"From the cache: {', '.join(self.cached) or 'nothing'}.")
         return markdown_text(" ".join(sentences))
 

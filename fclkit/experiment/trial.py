@@ -131,7 +131,7 @@ def _in_force(
         usual = (for_data | tuned).get(key, field.default)
         value = ({"gamma": gamma} | given).get(key, usual)
         if value is not None:  # an option that is off is not worth a line
-            source = "tuned" if key in tuned else field.metadata["source"]
+            source = "tuned" if key in tuned else field.metadata.get("source", "ours")
             values[key], sources[key] = value, source if value == usual else "yours"
     return values, sources
 

@@ -178,4 +178,3 @@ def test_every_table_of_a_slice_says_so():
     for shown in (run.table().to_csv(), run.costs().to_csv(), repr(run), run._repr_html_()):
         assert "digits (slice: classes=4 per_class=10)" in shown
     assert "This is a slice" in run.provenance()
-    assert run.data_record["slice"] == "classes=4 per_class=10"
