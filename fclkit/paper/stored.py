@@ -46,23 +46,23 @@ def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
         changed = any(run.sources.get(name) == "yours" for name in asked)
         if run.notebook in grid.SEEDS and not run.from_file and not changed:
             usual = pd.isna(run.epochs) or run.budget == "full"
-            key = _key(
-                run.notebook, run.given, run.method, None if usual else (run.rounds, run.epochs)
-            )
+            budget = None if usual else (run.rounds, run.epochs)
+            key = _split(run.notebook, run.given), run.method, budget
             held.setdefault(key, (run.run, run.method))
     rows, found = frame.groupby(["run", "method"]).indices, {}
+    split_of = cache(lambda experiment, *given: _split(experiment, dict(given)))
     for cell in cells:
         budget = (ROUNDS, cell.epochs) if cell.epochs else None
-        if (key := _key(cell.experiment, cell.parameters, cell.method, budget)) in held:
+        key = split_of(cell.experiment, *cell.parameters.items()), cell.method, budget
+        if key in held:
             found[cell] = frame.iloc[rows[held[key]]]
     return found
 
 
-def _key(experiment: str, given: Mapping[str, Any], method: str, budget: Hashable) -> Hashable:
+def _split(experiment: str, given: Mapping[str, Any]) -> Hashable:
     values = {**_defaults(experiment), **given}
     conditions = identity.conditions(experiment, values | {"tasks": values["tasks"] or 5})
-    name = identity.folder_name(conditions)
-    return experiment, name, method, values["model"], budget
+    return experiment, identity.folder_name(conditions), values["model"]
 
 
 @cache
