@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import nbformat
 import pytest
 
+from fclkit.data.options import Options
 from fclkit.reporting import notebooks, page, records
 from fclkit.reporting.sweep import plan
 
@@ -59,7 +60,10 @@ def test_each_parameter_is_checked_at_once_and_then_used(name, code):
     ]
     assert {word.arg: ast.unparse(word.value) for word in call.keywords} == {k: k for k in defaults}
     rest = "\n".join(cell.source for cell in code[at + 1 :])
-    assert set(defaults) - set(re.findall(r"\bp\.(\w+)", rest)) <= {"output_dir"}
+    used = {"output_dir", *re.findall(r"\bp\.(\w+)", rest)}
+    if "workbook.load(p" in rest:
+        used |= {"dataset", "seed", "classes", "per_class", *Options.model_fields}
+    assert set(defaults) <= used
     assert re.search(rf'workbook\.save\("{name}", p\b', rest)
 
 
