@@ -13,6 +13,7 @@ from fclkit.data.images import Item
 
 # A coarse table has few different rows, few values in a column, and many rows of each kind.
 COARSE_ROWS, COARSE_VALUES, COARSE_REPEATS = 50, 10, 5
+PRIME = 2**55 - 55
 
 
 def drawn(
@@ -24,7 +25,7 @@ def drawn(
     images: Iterable[Item] | None,
 ) -> tuple[np.ndarray, str]:
     """A mask of held-out rows that parts neither equal rows nor a group, and what to say of it."""
-    equal = _codes(_digest(row + 0) for row in x)  # adding 0 makes -0.0 equal to 0.0
+    equal = _equal_rows(x)
     given = [] if groups is None else [_codes(groups.tolist())]
     said = " Each group's rows are on one side." if given else ""
     # A backbone may round a copy differently in another batch.
@@ -82,6 +83,21 @@ def _chosen(groups: np.ndarray, codes: np.ndarray, sizes: list[int], order: list
         if not all(held[code] for code, _ in members[group]):
             hold(group)
     return list(chosen)
+
+
+def _equal_rows(x: np.ndarray) -> np.ndarray:
+    """A code for each row, which it shares with those that equal it."""
+    # Only rows that agree in a few columns need to be compared in full.
+    probe = x[:, :: max(x.shape[1] // 8, 1)].astype(np.float64, order="C") + 0  # -0.0 + 0 is 0.0
+    keys = (probe.view(np.uint64) % PRIME * np.arange(1, probe.shape[1] + 1, dtype=np.uint64)).sum(
+        1
+    )
+    _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    if counts.max(initial=1) == 1:
+        return np.arange(len(x))
+    return _codes(
+        _digest(x[at] + 0) if n > 1 else at for at, n in enumerate(counts[codes].tolist())
+    )
 
 
 def _is_coarse(x: np.ndarray, equal: np.ndarray) -> bool:

@@ -153,7 +153,7 @@ class Network:
     def _prepare(self, items: list[Item]) -> Tensor:
         resize, _, mean, std, _ = self.preprocessor
         images = (torch.from_numpy(decode(item)).to(self._device) for item in items)
-        x = normalize(torch.stack([resize(one) for one in images]), mean, std, inplace=True)
+        x = normalize(torch.cat([resize(one)[None] for one in images]), mean, std, inplace=True)
         return x.contiguous(memory_format=torch.channels_last)
 
 
