@@ -1,8 +1,8 @@
 """FedAvg (McMahan et al., 2017), and the round that the other baselines add their parts to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fclkit._utils import trees
-from fclkit._utils.checks import Count, NonNegative, Positive
-from fclkit.baselines.network import Classifier, Layers, column_scale, standardise
+from fclkit._utils.checks import Count, NonNegative, Positive, Whole
+from fclkit.baselines.network import Classifier, Layers, LinearClassifier, column_scale, standardise
 from fclkit.baselines.trainer import Loss, Penalty, Trainer
 from fclkit.method import Client, Method, Round, Setup, setting
 
@@ -26,7 +26,8 @@ class FedAvg(Method):
     learning_rate: Positive = setting(1e-3, "paper")
     batch_size: Count = setting(32, "paper")
     weight_decay: NonNegative = setting(1e-3)
-    hidden: Annotated[Count, Field(le=16_384)] = setting(128)
+    hidden: Annotated[Whole, Field(le=16_384)] = setting(128)
+    mask: Literal["seen", "client", "batch"] | None = setting(None)  # by default "seen"
 
     label = "FedAvg (features)"
     version = 1
@@ -87,6 +88,8 @@ class FedAvg(Method):
     # What differs on images.
 
     def build_network(self, setup: Setup) -> Classifier:
+        if not self.hidden:
+            return LinearClassifier(setup.width, setup.classes)
         return Classifier(setup.width, self.hidden, setup.classes)
 
     def input_scale(self, clients: Sequence[Client]) -> list[Tensor]:
@@ -103,14 +106,24 @@ class FedAvg(Method):
 
     def loss(self, stack: Sequence[Client]) -> Loss:
         x, y = joined(stack)
-        closed = self.seen.float().log()  # minus infinity for a class that nobody has met
+        rivals = self.rivals(stack)
 
         def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
             features = self.network.features(layers, self.network.batch(x, rows))
             logits = self.network.head(layers, features)
-            return shared_cross_entropy(logits + closed, y[rows], shares)
+            labels = y[rows]
+            return shared_cross_entropy(logits + rivals(labels).log(), labels, shares)
 
         return loss
+
+    def rivals(self, stack: Sequence[Client]) -> Callable[[Tensor], Tensor]:
+        """From a step's (clients, batch) labels to 1 for each class that competes in its loss."""
+        seen = self.seen.float()
+        if self.mask in (None, "seen"):
+            return lambda labels: seen
+        held = torch.stack([(0 * seen).index_fill(0, client.y, 1) for client in stack])
+        always = held * (self.mask == "client")
+        return lambda labels: always[-len(labels) :].scatter(1, labels, 1.0)[:, None]
 
     def penalty(self, stack: Sequence[Client]) -> Penalty | None:
         return None

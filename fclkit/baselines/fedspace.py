@@ -33,7 +33,7 @@ class FedSpace(FedAvg):
 
     def start(self, setup: Setup) -> None:
         super().start(setup)
-        self.prototypes = self.weights.new_zeros(setup.classes, self.hidden)
+        self.prototypes = self.weights.new_zeros(setup.classes, self.network.hidden)
         self.known = torch.zeros_like(self.seen)  # which classes have a prototype
         self.radius = 0.0
         self.radii: dict[str, float] = {}  # a client measures its own once
@@ -41,7 +41,7 @@ class FedSpace(FedAvg):
     def loss(self, stack: Sequence[Client]) -> Loss:
         x, y = joined(stack)
         turns = self.network.turns
-        closed = self.seen.float().log().repeat_interleave(turns)
+        rivals = self.rivals(stack)
         absent = torch.stack([self.known.index_fill(0, client.y, False) for client in stack])
         count = self.batch_size if self.known.any() else 0
         replays = absent.any(1, keepdim=True)
@@ -57,6 +57,7 @@ class FedSpace(FedAvg):
             targets, parts = self.targets(labels, shares)
             noisy, drawn = self.draw(chances[-live - 1 :], count)
             logits = self.network.head(layers, torch.cat([features, noisy[:-1]], 1))
+            closed = rivals(torch.cat([labels, drawn[:-1]], 1)).log().repeat_interleave(turns, -1)
             fit = shared_cross_entropy(
                 torch.add(closed, logits, alpha=1 / self.temperature),
                 torch.cat([targets, turns * drawn[:-1]], 1),
@@ -80,7 +81,9 @@ class FedSpace(FedAvg):
             labels = chances.multinomial(count, replacement=True, generator=generator)
         labels = labels.to(device)
         # One draw of noise serves every row: each loss keeps its expected value.
-        noise = torch.randn(count, self.hidden, generator=generator, dtype=torch.float32).to(device)
+        noise = torch.randn(
+            count, self.network.hidden, generator=generator, dtype=torch.float32
+        ).to(device)
         return embedding(labels, self.prototypes).add_(noise, alpha=self.radius), labels
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:

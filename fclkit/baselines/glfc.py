@@ -70,6 +70,7 @@ class GLFC(FedAvg):
         truth = self.weights.new_zeros(len(y), len(self.seen)).scatter_(1, y[:, None], 1.0)
         taught = self.lesson(x, truth) if self.teacher else lambda rows, _: embedding(rows, truth)
         distillation = self.distillation if self.teacher else 0.0
+        rivals = self.rivals(stack)
 
         def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
             batch = self.network.batch(x, rows)
@@ -79,7 +80,7 @@ class GLFC(FedAvg):
             # Cross-entropy is linear in its target, so both terms are one call.
             total = weights + distillation
             target = taught(rows, batch).lerp_(embedding(rows, truth), weights / total)
-            weights = total * shares[..., None] * self.seen
+            weights = total * shares[..., None] * rivals(y[rows])
             return binary_cross_entropy_with_logits(logits, target, weights, reduction="sum")
 
         return loss

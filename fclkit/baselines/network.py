@@ -28,6 +28,7 @@ class Classifier:
     turns = 1  # outputs for each class
 
     def __init__(self, width: int, hidden: int, classes: int) -> None:
+        self.hidden = hidden  # the width of what the head reads
         self.shapes: list[tuple[int, ...]] = [
             (width, hidden),
             (1, hidden),
@@ -38,11 +39,10 @@ class Classifier:
 
     def initial(self, generator: torch.Generator) -> Tensor:
         """Drawn as `torch.nn.Linear` draws its own."""
-        width, hidden = self.shapes[0]
         weights = torch.empty(sum(self.sizes), dtype=torch.float32)
         parts = weights.uniform_(-1, 1, generator=generator).split(self.sizes)
-        for part, inputs in zip(parts, (width, width, hidden, hidden), strict=True):
-            part /= math.sqrt(inputs)
+        for at, part in enumerate(parts):  # a bias follows its weights, and shares their inputs
+            part /= math.sqrt(self.shapes[at - at % 2][0])
         return weights
 
     def layers(self, weights: Tensor) -> Layers:
@@ -94,6 +94,27 @@ class Classifier:
             at_logits.sum(0),
         ]
         return torch.cat([part.flatten() for part in parts]) / len(x)
+
+
+class LinearClassifier(Classifier):
+    """The head alone."""
+
+    trained = 2
+
+    def __init__(self, width: int, classes: int) -> None:
+        self.hidden, self.shapes = width, [(width, classes), (1, classes)]
+        self.sizes = [math.prod(shape) for shape in self.shapes]
+
+    def features(self, layers: Layers, x: Tensor) -> Tensor:
+        return x
+
+    def head(self, layers: Layers, features: Tensor) -> Tensor:
+        return torch.baddbmm(layers[1], features, layers[0])
+
+    def fisher(self, weights: Tensor, x: Any, seen: Tensor) -> Tensor:
+        p = self.outputs(weights, x)[1].masked_fill(~seen, -torch.inf).softmax(1)
+        at_logits = p * (1 - p)
+        return torch.cat([(x.square().T @ at_logits).flatten(), at_logits.sum(0)]) / len(x)
 
 
 def column_scale(x: Tensor) -> tuple[Tensor, Tensor]:

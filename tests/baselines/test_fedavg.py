@@ -23,6 +23,26 @@ def test_loss_by_hand_leaves_out_unseen_classes(started, loss_of):
     assert loss_of(method, rows) == pytest.approx(-(math.log(3 / 4) + math.log(1 / 4)) / 2)
 
 
+@pytest.mark.parametrize(("mask", "rivals"), [("seen", 4), ("client", 3), ("batch", 2)])
+def test_the_mask_says_which_classes_compete(started, client, mask, rivals):
+    method = started("fedavg", hidden=0, mask=mask)
+    method.seen[:] = True
+    loss = method.loss([client(0, [3]), client(1, [0, 1, 2])])
+    layers = method.network.layers(torch.zeros_like(method.weights))
+    found = loss(layers, torch.tensor([[1, 2]]), torch.tensor([[0.5, 0.5]]))
+    assert float(found) == pytest.approx(math.log(rivals))  # all logits are equal
+
+
+@pytest.mark.parametrize("mask", ["client", "batch"])
+@pytest.mark.parametrize("name", METHODS)
+def test_each_baseline_learns_with_a_linear_head_and_any_mask(digits, name, mask):
+    scenario = fclkit.Scenario.si_blurry(digits, tasks=2, clients=2, alpha=1)
+    settings = {name: {"hidden": 0, "mask": mask, "learning_rate": 0.01}}
+    assert (
+        fclkit.run(scenario, name, settings=settings, budget=(2, 1)).results[name]["accuracy"] > 50
+    )
+
+
 def test_clients_of_0_1_and_3_rows_that_send_2_and_6_average_to_5(digits, monkeypatch):
     fit = Trainer.fit
 

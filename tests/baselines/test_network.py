@@ -1,12 +1,13 @@
 import pytest
 import torch
 
-from fclkit.baselines.network import Classifier, column_scale, standardise
+from fclkit.baselines.network import Classifier, LinearClassifier, column_scale, standardise
 
 
-def test_fisher_is_the_expected_squared_gradient_of_each_row():
+@pytest.mark.parametrize("network", [Classifier(3, 5, 4), LinearClassifier(3, 4)])
+def test_fisher_is_the_expected_squared_gradient_of_each_row(network):
     generator = torch.Generator().manual_seed(0)
-    network, seen = Classifier(3, 5, 4), torch.tensor([True, False, True, True])
+    seen = torch.tensor([True, False, True, True])
     weights, x = 3 * network.initial(generator), torch.randn(6, 3, generator=generator)
     expected, w = torch.zeros_like(weights), weights.clone().requires_grad_()
     for row in x:

@@ -39,9 +39,7 @@ class ImageFedAvg(FedAvg):
     def build_network(self, setup: Setup) -> ImageClassifier:
         body = resnet18(self.pretrained, self.image_size, setup.generator)
         augmentation = self.augmentation if self.augment else None
-        built = ImageClassifier(body, setup.classes, setup.generator, augmentation, self.turns)
-        self.hidden = built.hidden
-        return built
+        return ImageClassifier(body, setup.classes, setup.generator, augmentation, self.turns)
 
     def input_scale(self, clients: Sequence[Client]) -> list[Tensor]:
         return list(self.weights.new_tensor([MEAN, STD]))
