@@ -9,6 +9,7 @@ import pytest
 
 from fclkit.fedae import published
 from fclkit.paper import grid, stored
+from fclkit.paper.published import stored as published_rows
 
 ROOT = Path(__file__).parents[1]
 FIGURE = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
@@ -46,6 +47,11 @@ def span(values, form=".1f"):
 
 def totals(entries, name="accuracy"):
     return [entry[name].iloc[-1] for entry in entries]
+
+
+def others():
+    for row in published_rows().values():
+        yield from (str(row["published"]), f"{row['ours']:.2f}")
 
 
 def tables(runs):
@@ -93,4 +99,4 @@ def speed():
 
 
 def test_they_are_the_committed_ones_and_there_are_no_others(quoted, runs):
-    assert quoted == [*tables(runs), *invariance(runs), *fedae(runs), *speed()]
+    assert quoted == [*others(), *tables(runs), *invariance(runs), *fedae(runs), *speed()]

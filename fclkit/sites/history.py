@@ -21,6 +21,7 @@ from fclkit._utils.checks import Record
 from fclkit._utils.digests import digest
 from fclkit._utils.files import atomic
 from fclkit.analytic import stored
+from fclkit.errors import FclkitError
 
 FOLDER = "sent-1"  # 1 is the format of the files in it
 
@@ -28,7 +29,13 @@ FOLDER = "sent-1"  # 1 is the format of the files in it
 def home() -> Path:
     """Not in the cache, which is safe to delete. Only its owner may read it."""
     root = Path(os.environ.get("FCLKIT_STATE") or user_state_path("fclkit")).expanduser()
-    (root / FOLDER).mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        (root / FOLDER).mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise FclkitError(
+            f"Could not keep the record of sent rows in {root}: {error.strerror}. Set FCLKIT_STATE "
+            "to a private folder that you can write to."
+        ) from None
     return root / FOLDER
 
 

@@ -141,3 +141,9 @@ def test_a_batchs_name_is_taken_once(cli, table, name):
     cli.ok("server plain.up --out model")
     cli.ok("server first.up --out model")  # a duplicate, which brings the name
     cli.refused("server second.up --out model", "north.*new --batch")
+
+
+def test_no_upload_is_written_without_its_record(cli, table, monkeypatch):
+    table([0, 1]).to_csv("a.csv", index=False)
+    monkeypatch.setenv("FCLKIT_STATE", "a.csv")
+    cli.refused("client a.csv --all-new --out a.up", "FCLKIT_STATE")
