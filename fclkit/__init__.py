@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from fclkit.errors import FclkitError
     from fclkit.experiment.running import run
     from fclkit.method import Method
+    from fclkit.metrics.paired import compare
     from fclkit.reporting.collect import results
     from fclkit.scenario import Scenario
+    from fclkit.sweeping import sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,11 +23,13 @@ __all__ = [
     "FclkitError",
     "Method",
     "Scenario",
+    "compare",
     "load",
     "partition",
     "plots",
     "results",
     "run",
+    "sweep",
 ]
 
 # Importing torch takes seconds, which `fclkit --help` should not pay.
@@ -35,9 +39,11 @@ _HOMES = {
     "FclkitError": "errors",
     "Method": "method",
     "Scenario": "scenario",
+    "compare": "metrics.paired",
     "load": "data.loading",
     "results": "reporting.collect",
     "run": "experiment.running",
+    "sweep": "sweeping",
 }
 
 

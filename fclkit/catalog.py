@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
@@ -13,14 +13,11 @@ from typing import Any, Literal
 from fclkit._utils.checks import Count, check
 from fclkit.analytic import methods as analytic
 from fclkit.analytic import rivals
+from fclkit.baselines import forms
 from fclkit.baselines.central import Central
 from fclkit.baselines.endtoend.models import MODELS
-from fclkit.baselines.ewc import EWC
-from fclkit.baselines.fedavg import FedAvg
 from fclkit.baselines.fedmgp.method import FedMGP
-from fclkit.baselines.fedprox import FedProx
-from fclkit.baselines.fedspace import FedSpace
-from fclkit.baselines.glfc import GLFC
+from fclkit.baselines.lwf import LwF
 from fclkit.errors import FclkitError, unknown
 from fclkit.fedae.method import FedAE
 from fclkit.method import implements, trait
@@ -30,11 +27,9 @@ METHODS: dict[str, type[Any]] = {
     **analytic.METHODS,
     **rivals.METHODS,
     "fedae": FedAE,
-    "fedavg": FedAvg,
-    "fedprox": FedProx,
-    "ewc": EWC,
-    "glfc": GLFC,
-    "fedspace": FedSpace,
+    **forms.TUNED,
+    "lwf": LwF,
+    **forms.PAPERS,
     "central": Central,
     "fedmgp": FedMGP,
 }
@@ -64,6 +59,23 @@ def builtins(model: str | None = None) -> dict[str, type[Any]]:
 def settings_of(builtin: type) -> dict[str, dataclasses.Field]:
     """A built-in class's settings: each has a type and a default, and `setting` adds more."""
     return {field.name: field for field in dataclasses.fields(builtin) if field.init}
+
+
+def candidates(spec: Any) -> dict[str, tuple[Any, Sequence[Any]]]:
+    """The settings that tuning may change: each one's default, and the values to search."""
+    method = _resolved(spec)
+    if is_builtin(spec):
+        fields = settings_of(method).values()
+        return {f.name: (f.default, c) for f in fields if (c := f.metadata.get("candidates"))}
+    given = inspect.signature(method).parameters if inspect.isclass(method) else {}
+    own = check("candidates", trait(method, "candidates"), dict[str, list[Any]])
+    for name in own:
+        if name not in given or given[name].default is inspect.Parameter.empty:
+            raise FclkitError(
+                f"{settings_key(spec)}.candidates names {name}. Make that an argument of the "
+                "class, with a default from which the search starts, and pass the class itself."
+            )
+    return {name: (given[name].default, values) for name, values in own.items()}
 
 
 def on_images(specs: list[Any], model: str | None) -> list[str]:

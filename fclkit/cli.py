@@ -11,7 +11,7 @@ import typer
 
 from fclkit import __version__
 from fclkit._utils.progress import note
-from fclkit.errors import FclkitError
+from fclkit.errors import FclkitError, unknown
 from fclkit.reporting import notebooks
 from fclkit.sites import commands
 
@@ -175,6 +175,18 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", callback=_folder)
     """Copy the notebooks into DIR, to read and change."""
     notebooks.copy_workbook(folder)
     note(f"The notebooks are in {folder.absolute()}. Begin with 00_start.ipynb.")
+
+
+@app.command()
+def cache(
+    words: Annotated[list[str] | None, typer.Argument(metavar="clear [results|features]")] = None,
+) -> None:
+    """Show what the cache holds, or clear it."""
+    from fclkit._utils import cache
+
+    if words and words[0] != "clear":
+        raise unknown("action", words[0], ["clear"])
+    print(cache.clear(words[1:]) if words else cache.report())
 
 
 for command in (commands.client, commands.server, commands.predict):

@@ -1,6 +1,6 @@
 """What the experiment loop asks of a method, and what it hands over."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -13,7 +13,7 @@ from fclkit._utils.files import StrPath
 def setting(default: Any, source: str = "ours", candidates: tuple[Any, ...] = ()) -> Any:
     """A field of a built-in method's dataclass, whose type says what the setting may be.
 
-    `source` is "paper" where a paper fixes the value, and tuning tries the `candidates`.
+    `source` is "paper" where a paper fixes the value, and tuning searches the `candidates`.
     """
     return field(default=default, metadata={"source": source, "candidates": candidates})
 
@@ -68,6 +68,8 @@ class Method(Protocol):
         the results change through anything but the class's own code and arguments.
     reads : sequence of paths
         Files that it reads, such as weights. A cached result lapses when one of them changes.
+    candidates : dict, optional
+        For `fclkit.tuning`: the values to search for some of its arguments, in rising order.
     keeps, sends : str
         What it stores between rounds, and what a client uploads, in words.
     takes : {"features", "standardised", "blocks", "images"}, default="features"
@@ -107,6 +109,7 @@ class Method(Protocol):
     name: str = ""
     version: int | None = None
     reads: Sequence[StrPath] = ()
+    candidates: Mapping[str, Sequence[Any]] = {}
     keeps: str = "not stated"
     sends: str = "not stated"
     takes: str = "features"
@@ -133,6 +136,10 @@ class Method(Protocol):
         From the global model, or from the model that `client` ended its last step with.
         `x` is of the same kind as a client's.
         """
+
+    def broadcast(self) -> Any:
+        """Optional: what each of this round's clients is sent back, nested like an upload."""
+        return None
 
     def state(self) -> Any:
         """Optional: all that was learned, nested like an upload. It is measured and saved."""

@@ -13,20 +13,36 @@ Examples
 """
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
+from fclkit.metrics import EVALUATIONS, paired
+
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["accuracy_matrix", "bars", "colour", "curves", "holdings", "legend", "look", "style"]
+__all__ = [
+    "accuracy_matrix",
+    "against",
+    "bars",
+    "colour",
+    "curves",
+    "frontier",
+    "holdings",
+    "legend",
+    "look",
+    "on_frontier",
+    "style",
+]
 
 Results = Mapping[str, Mapping[str, Any]]
 
@@ -43,10 +59,13 @@ _LOOKS = {
     "glfc": ("#009E73", "D", "-."),
     "fedspace": ("#7B3294", ">", "--"),
     "fedmgp": ("#B2182B", "d", "-."),
-    "fedncm": ("#9E9AC8", "1", "--"),
-    "fed3r": ("#35978F", "2", "--"),
-    "fedcof": ("#C51B7D", "3", "--"),
-    "ranpac": ("#7FBC41", "4", "--"),
+    "fedncm": ("#9E9AC8", "s", "--"),
+    "fed3r": ("#35978F", "x", "-."),
+    "fedcof": ("#C51B7D", "+", "--"),
+    "ranpac": ("#7FBC41", "^", "--"),
+    "stsa": ("#F4695B", "p", "--"),
+    "fecam": ("#6A3D0A", "d", "--"),
+    "lwf": ("#B8B000", "*", "-."),
     "gh-lda": ("#BF812D", "8", "--"),
     "fedcgs": ("#4D9221", "H", "--"),
     "joint": ("#000000", "+", ":"),
@@ -87,8 +106,9 @@ def look(method: str) -> dict[str, Any]:
     """
     code = zlib.crc32(method.encode())
     spare = _SPARE_COLOURS[code % 7], _SPARE_MARKERS[code // 7 % 7], "-"
-    color, marker, linestyle = _LOOKS.get(method, spare)
-    return {"color": color, "marker": marker, "linestyle": linestyle, "markeredgecolor": color}
+    color, marker, linestyle = _LOOKS.get(method.removesuffix("-paper"), spare)
+    keys = {"color": color, "marker": marker, "linestyle": linestyle, "markeredgecolor": color}
+    return keys | ({"fillstyle": "none", "alpha": 0.5} if method.endswith("-paper") else {})
 
 
 def colour(method: str) -> str:
@@ -177,6 +197,100 @@ def bars(results: Results, metric: str, fmt: str = "{:.1f}", ax: Axes | None = N
     ax.set_ylim(len(results) - 0.4, -0.6)
     ax.margins(x=0.15)
     return ax
+
+
+def against(results: pd.DataFrame, x: str, y: str = "accuracy", ax: Axes | None = None) -> Axes:
+    """Draw a metric against a parameter: a line for each method, as mean ± deviation over seeds.
+
+    If the results differ in another parameter too, each of its values gets lines of its own.
+
+    Parameters
+    ----------
+    results : DataFrame
+        From `fclkit.sweep` or `fclkit.results`.
+    x, y : str
+        Two of its columns, such as "alpha" or "fedprox.mu", and "accuracy" or "forgetting".
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> runs = {"method": "afcl", "label": "AFCL", "alpha": [1, 1, 2, 2], "seed": [0, 1] * 2}
+    >>> results = pd.DataFrame(runs | {"accuracy": [70, 72, 80, 84]})
+    >>> against(results, "alpha", ax=Figure().subplots()).lines[0].get_ydata().tolist()
+    [71.0, 82.0]
+    """
+    ax = ax or plt.gca()
+    seeds = paired.by_seed(results, y, x)
+    points = seeds.T.agg(["mean", "std"]).T.reset_index(x).dropna(subset=[x, "mean"])
+    others, drawn = points.index.names[2:], Counter[str]()
+    for key, line in points.groupby(points.index.names, dropna=False, sort=False):
+        method, label, *rest = key
+        words = [label, *(f"{name}={value}" for name, value in zip(others, rest, strict=True))]
+        own = look(method)
+        if drawn[method]:
+            own["linestyle"] = 0, (1, drawn[method])
+        drawn[method] += 1
+        line = line.sort_values(x)
+        name = plain(", ".join(words))
+        ax.errorbar(line[x], line["mean"], line["std"], capsize=2, label=name, **own)
+    if pd.api.types.is_numeric_dtype(ticks := points[x].drop_duplicates()) and len(ticks):
+        ax.set_xscale("log" if 0 < 10 * ticks.min() <= ticks.max() else "linear")
+        if len(ticks) <= 10:
+            ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+            ax.minorticks_off()
+    titles = {m.name: m.title for each in EVALUATIONS.values() for m in each.metrics}
+    ax.set(xlabel=plain({"alpha": "α"}.get(x, x)), ylabel=plain(titles.get(y, y)))
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax
+
+
+def frontier(results: Results, ax: Axes | None = None) -> Axes:
+    """Draw accuracy against bytes sent, and join the methods that none beats in both.
+
+    Parameters
+    ----------
+    results : dict
+        A run's `results`.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> points = {"a": (1e6, 50), "b": (2e6, 40), "c": (3e6, 60)}
+    >>> results = {k: {"label": k, "bytes_sent": b, "accuracy": a} for k, (b, a) in points.items()}
+    >>> frontier(results, Figure().subplots()).lines[0].get_ydata().tolist()
+    [50, 60]
+    """
+    ax = ax or plt.gca()
+    best = on_frontier(results)
+    sent, accuracy = ([results[name][key] for name in best] for key in ("bytes_sent", "accuracy"))
+    ax.step(np.divide(sent, 1e6), accuracy, where="post", color="lightgrey", label="the frontier")
+    for name, result in sorted(results.items(), key=lambda item: -item[1]["accuracy"]):
+        point, label = (result["bytes_sent"] / 1e6, result["accuracy"]), plain(result["label"])
+        ax.plot(*point, label=label, markersize=8, **look(name))
+        if name in best:
+            ax.annotate(label, point, xytext=(0, 7), textcoords="offset points", ha="center")
+    ax.set(xscale="log", xlabel="sent by all clients (MB)", ylabel="final accuracy (%)")
+    ax.margins(0.1)
+    return ax
+
+
+def on_frontier(results: Results) -> list[str]:
+    """The methods that are more accurate than all that send no more, from the cheapest up."""
+    best: list[str] = []
+    for name in sorted(results, key=lambda k: (results[k]["bytes_sent"], -results[k]["accuracy"])):
+        if not best or results[name]["accuracy"] > results[best[-1]]["accuracy"]:
+            best.append(name)
+    return best
 
 
 def accuracy_matrix(result: Mapping[str, Any], ax: Axes | None = None) -> Axes:

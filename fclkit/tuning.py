@@ -6,7 +6,9 @@ way, it also records them in tuned.json, where `fclkit.run` finds them.
 
 import argparse
 import json
+import re
 import sys
+from collections.abc import Callable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,88 +16,116 @@ from typing import Any
 from fclkit import catalog
 from fclkit._utils.files import atomic
 from fclkit._utils.progress import note
-from fclkit.data.dataset import Dataset
+from fclkit.baselines import forms
 from fclkit.data.loading import load
 from fclkit.data.names import NAMES
 from fclkit.data.options import Options
 from fclkit.errors import FclkitError
 from fclkit.experiment.running import run
 from fclkit.scenario import Scenario
+from fclkit.scenario.incremental import usual_tasks
 
 FORMAT = 1
 TUNED = Path(__file__).with_name("tuned.json")
+SCENARIOS: dict[str, Callable[..., Scenario]] = {
+    "afcl": Scenario.si_blurry,
+    "fedae": Scenario.private_classes,
+    "bench": lambda data: Scenario.class_incremental(data, usual_tasks(data), class_order=1993),
+}
 
 
-def candidates(method: str) -> list[dict[str, Any]]:
-    """The settings to try. There are none if the papers fix them all."""
-    fields = catalog.settings_of(catalog.METHODS[method]).values()
-    free = {field.name: values for field in fields if (values := field.metadata.get("candidates"))}
-    return [dict(zip(free, values, strict=True)) for values in product(*free.values()) if free]
+def tune(scenario: Scenario, method: Any, **how: Any) -> dict[str, Any]:
+    """The best settings, and every trial. `scenario` splits held-out rows; `how` is for `run`.
 
-
-def tenth(rounds: int, epochs: int) -> tuple[int, int]:
-    """A tenth of the passes over the data. Epochs are cut first, and then rounds."""
-    passes = max(1, rounds * epochs // 10)
-    return min(rounds, passes), max(1, passes // rounds)
-
-
-def tune(data: Dataset, device: str = "auto") -> dict[str, dict[str, Any]]:
-    """By scenario and method: each trial's final accuracy on held-out rows, and the best."""
-    held_out = data.validation()
-    return {
-        scenario.evaluation.name: {
-            method: _best(scenario, method, device)
-            for method in catalog.METHODS
-            if candidates(method)
-        }
-        for scenario in (Scenario.si_blurry(held_out), Scenario.private_classes(held_out))
-    }
-
-
-def _best(scenario: Scenario, method: str, device: str) -> dict[str, Any]:
-    budget = tenth(*scenario.evaluation.budgets["full"])
-    trials = []
-    for settings in candidates(method):
-        done = run(scenario, [method], settings={method: settings}, budget=budget, device=device)
-        trials.append(
-            {"settings": settings, "accuracy": round(done.results[method]["accuracy"], 2)}
+    One setting moves at a time, until none gains. A number walks through its candidates, up and
+    then down, until it does worse, so the best one has a worse trial on either side.
+    """
+    free, called = catalog.candidates(method), catalog.settings_key(method)
+    if not free:
+        raise FclkitError(
+            f"{called} has nothing to tune. Give a class of your own an attribute such as "
+            'candidates = {"step": [0.01, 0.1, 1]}.'
         )
+    trials: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+    def accuracy(settings: dict[str, Any]) -> float:
+        if (key := tuple(settings.values())) not in trials:
+            done = run(scenario, [method], settings={called: settings}, cache=True, **how)
+            (trials[key],) = done.results.values()
+            note(f"{trials[key]['accuracy']:6.2f}  {_words(called, settings)}")
+        return trials[key]["accuracy"]
+
+    best, before = {name: default for name, (default, _) in free.items()}, None
+    while best != before:
+        before = best
+        for name, (_, values) in free.items():
+            tried = [best]
+            for way in _ways(best[name], values):
+                for value in way:
+                    tried.append(best | {name: value})
+                    if accuracy(tried[-1]) < max(map(accuracy, tried)):
+                        break
+            best = max(tried, key=accuracy)
+    budget = trials[tuple(best.values())]["budget"]
     return {
-        "settings": max(trials, key=lambda trial: trial["accuracy"])["settings"],
-        "budget": {"rounds": budget[0], "epochs": budget[1]},
-        "trials": trials,
+        "settings": best,
+        "budget": {"rounds": budget["rounds"], "epochs": budget["epochs"]},
+        "trials": [
+            {"settings": dict(zip(free, key, strict=True)), "accuracy": round(done["accuracy"], 2)}
+            for key, done in trials.items()
+        ],
     }
 
 
-def record(dataset: str, tuned: dict[str, Any], path: Path) -> None:
-    """Replace one dataset's entry, and keep the others."""
-    stored = json.loads(path.read_text(encoding="utf-8"))
+def _ways(value: Any, values: Sequence[Any]) -> list[Sequence[Any]]:
+    """From a number, up and down through the candidates. Anything else has a way to each."""
+    if not all(isinstance(each, int | float) for each in (value, *values)):
+        return [[each] for each in values]
+    rising = sorted(values)
+    return [[v for v in rising if v > value], [v for v in reversed(rising) if v < value]]
+
+
+def _words(method: str, settings: dict[str, Any]) -> str:
+    return " ".join(f"{method}.{name}={value}" for name, value in settings.items())
+
+
+def record(dataset: str, scenario: str, method: str, entry: dict[str, Any]) -> None:
+    """Replace one entry of tuned.json, and keep the others."""
+    stored = json.loads(TUNED.read_text(encoding="utf-8"))
     if stored["format"] != FORMAT:
-        raise FclkitError(f"{path} has format {stored['format']}, not {FORMAT}. Upgrade fclkit.")
-    stored["tuned"] = dict(sorted((stored["tuned"] | {dataset: tuned}).items()))
-    with atomic(path) as scratch:
-        scratch.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
+        raise FclkitError(f"{TUNED} has format {stored['format']}, not {FORMAT}. Upgrade fclkit.")
+    stored["tuned"].setdefault(dataset, {}).setdefault(scenario, {})[method] = entry
+    # A trial to a line.
+    text = re.sub(r"\n {6,}(?![ {])|\n {5}(?=})", " ", json.dumps(stored, indent=1))
+    with atomic(TUNED) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         "python -m fclkit.tuning",
-        description="Tune the built-in methods on held-out training rows.",
-        epilog="Each option is the keyword of fclkit.load that has its name.",
+        description="Tune methods on held-out training rows.",
+        epilog="Each other option is the keyword of fclkit.load that has its name.",
         argument_default=argparse.SUPPRESS,
     )
     parser.add_argument("dataset", help="a built-in name or a path")
+    parser.add_argument("--methods", help="names or file.py:Class; by default the baselines")
+    parser.add_argument("--scenario", choices=SCENARIOS, help="by default each in turn")
+    parser.add_argument("--epochs", type=int, help="in a round, in place of the full budget's")
     for name in Options.model_fields:
         parser.add_argument(f"--{name}")
     options = vars(parser.parse_args(arguments))
     dataset, device = options.pop("dataset"), options.pop("device", "auto")
+    scenarios = [options.pop("scenario")] if "scenario" in options else list(SCENARIOS)
+    how = {"device": device, "epochs": options.pop("epochs", None)}
     try:
-        tuned = tune(load(dataset, device=device, **options), device)
-        for name, methods in tuned.items():
-            chosen = [f"{m}.{k}={v}" for m in methods for k, v in methods[m]["settings"].items()]
-            print(f"{name}: {' '.join(chosen)}")
-        if dataset in NAMES and not options:
-            record(dataset, tuned, TUNED)
+        methods = catalog.check_methods(options.pop("methods", list(forms.TUNED)))
+        held_out = load(dataset, device=device, **options).validation()
+        for name, method in product(scenarios, methods):
+            entry = tune(SCENARIOS[name](held_out), method, **how)
+            print(f"{name}: {_words(catalog.settings_key(method), entry['settings'])}", flush=True)
+            if dataset in NAMES and not options and catalog.is_builtin(method):
+                record(dataset, name, method, entry)
     except FclkitError as error:
         note(f"Error: {error}")
         sys.exit(1)

@@ -12,13 +12,16 @@ Examples
 """
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from IPython import get_ipython
 from IPython.display import display
+from pandas import DataFrame
+from pandas.util import hash_pandas_object
 
 import fclkit
 from fclkit._utils.escaping import markdown_text as text
@@ -26,7 +29,7 @@ from fclkit.data.backbones.checkpoints import check_backbone
 from fclkit.errors import FclkitError, unknown
 from fclkit.reporting import records
 from fclkit.reporting.inputs import check_devices
-from fclkit.reporting.notebooks import assignments
+from fclkit.reporting.notebooks import assignments, find
 from fclkit.reporting.parameters import READING, TYPES
 from fclkit.reporting.parameters import check as check_parameters
 
@@ -73,6 +76,15 @@ def parameters(**given: Any) -> SimpleNamespace:
     p = Parameters(**values)
     p._unused = list(undeclared)
     return p
+
+
+def parameters_of(notebook: str, scope: Mapping[str, Any], **further: Any) -> SimpleNamespace:
+    """`parameters` for one of our notebooks: each name of its parameters cell, from `scope`.
+
+    If you add a parameter to your copy of the notebook, pass it as a keyword.
+    """
+    own = {name: scope[name] for name in find(notebook).defaults if name in scope}
+    return parameters(**own | further)
 
 
 def _undeclared(given: Collection[str]) -> dict[str, Any]:
@@ -194,6 +206,13 @@ def save(notebook: str, p: SimpleNamespace, run: Any = None, *, measured: Any = 
     records.store(Path(p.output_dir), record)
 
 
+def _rows_digest(data: "Dataset") -> str:
+    """Of all rows and their labels, in whatever order and part they stand."""
+    parts = ((data.train_x, data.train_y), (data.test_x, data.test_y))
+    rows = [hash_pandas_object(DataFrame(x).assign(y=y), index=False) for x, y in parts]
+    return hashlib.sha256(np.sort(np.concatenate(rows)).tobytes()).hexdigest()[:16]
+
+
 def _data_record(scenario: Any) -> dict[str, Any]:
     # A table's own client and task columns change the split, but not the fingerprint.
     split = hashlib.sha256()
@@ -209,6 +228,7 @@ def _data_record(scenario: Any) -> dict[str, Any]:
         "backbone_s": data.backbone_s,
         "notes": [*data.notes, *scenario.notes],
         "fingerprint": data.fingerprint,
+        **({} if data.is_named else {"rows": _rows_digest(data)}),
         "split": split.hexdigest()[:16],
         "table": data.columns is not None,
     }

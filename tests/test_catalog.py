@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import fclkit
-from fclkit import FclkitError, catalog, tuning
+from fclkit import FclkitError, catalog
 from fclkit.analytic import heads
 from fclkit.analytic.federated import ClosedForm
+from fclkit.baselines import forms
 
 MINE = """
 from fclkit import catalog
@@ -32,11 +33,11 @@ KNOWN = {
     "gh-lda": (1, 37.1977),
     "fedcgs": (1, 45.0861),
     "fedae": (1, 5.25498),
-    "fedavg": (1, 0.552029),
-    "fedprox": (1, 0.44799),
-    "ewc": (1, 0.551189),
-    "glfc": (1, 1.10841),
-    "fedspace": (1, 0.182526),
+    "fedavg-paper": (1, 0.552029),
+    "fedprox-paper": (1, 0.44799),
+    "ewc-paper": (1, 0.551189),
+    "glfc-paper": (1, 1.10841),
+    "fedspace-paper": (1, 0.182526),
     "central": (1, 1.77708),
 }
 
@@ -50,6 +51,8 @@ def scenario(digits):
 def test_the_known_answer_of_this_version(scenario, digits, name):
     small = {"fedae": {"hidden": 16, "latent": 4, "lr": 0.01}, "ranpac": {"projections": 50}}
     settings = {name: small.get(name, {})}
+    if name in (*forms.TUNED, "lwf"):  # whatever tuning chooses
+        settings[name] = {key: default for key, (default, _) in catalog.candidates(name).items()}
     run = fclkit.run(scenario, name, settings=settings, budget=(2, 1), device="cpu")
     model = run.models[name]
     answer = float(model.scores(torch.tensor(digits.test_x, dtype=model.dtype)).abs().mean())
@@ -122,4 +125,4 @@ def test_a_new_closed_form_method_is_one_class_with_plain_defaults(digits, monke
     run = fclkit.run(fclkit.Scenario.si_blurry(digits), ["fixed", "afcl"], gamma=2)
     assert (run.weights["fixed"] == run.weights["afcl"]).all()
     assert run.results["fixed"]["setting_sources"] == {"penalty": "ours"}
-    assert tuning.candidates("fixed") == []
+    assert catalog.candidates("fixed") == {}

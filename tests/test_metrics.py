@@ -1,14 +1,53 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.linear_model import Ridge
+from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import fclkit
 from fclkit.metrics import EVALUATIONS, History, Metric, evaluation_of
 
 
 def measured(name, tasks):
-    return EVALUATIONS[name].measure(History([task | {"pooled": 1} for task in tasks], None, None))
+    tasks = [{"pooled": 1, "seen": 1} | task for task in tasks]
+    return EVALUATIONS[name].measure(History(tasks, np.zeros(1, int), np.zeros(1, int)))
+
+
+@pytest.mark.parametrize("name", ["bench", "afcl"])
+@pytest.mark.parametrize(
+    ("rows", "forgetting", "transfer"),
+    [
+        ([[90], [50, 80]], 40, -40),
+        ([[60], [80, 70], [50, 70, 90]], 15, -5),
+        ([[50], [60, 10]], -10, 10),  # the last task's own value is no earlier best
+        ([[90]], None, None),
+    ],
+)
+def test_forgetting_and_backward_transfer_by_hand(name, rows, forgetting, transfer):
+    found = measured(name, [{"tasks": row} for row in rows])
+    assert (found["forgetting"], found["backward_transfer"]) == (forgetting, transfer)
+
+
+def test_the_benchmarks_accuracies_are_scikit_learns(digits):
+    keep = (digits.test_y > 3) | (np.arange(len(digits.test_y)) % 3 == 0)  # unequal tasks
+    keep &= digits.test_y != 9
+    data = replace(digits, test_x=digits.test_x[keep], test_y=digits.test_y[keep])
+    run = fclkit.run(fclkit.Scenario.class_incremental(data, tasks=5, clients=3))
+    steps = []
+    for seen in (2, 4, 6, 8, 10):
+        train, test = data.train_y < seen, data.test_y < seen
+        ridge = Ridge(fit_intercept=False).fit(
+            data.train_x[train].astype(float), np.eye(seen)[data.train_y[train]]
+        )
+        predicted = ridge.predict(data.test_x[test]).argmax(axis=1)
+        steps.append(100 * np.mean(predicted == data.test_y[test]))
+    recalls = 100 * recall_score(data.test_y, predicted, labels=range(9), average=None)
+    result = run.results["afcl"]
+    assert result["seen_accuracy"] == pytest.approx(steps)
+    assert result["incremental_accuracy"] == pytest.approx(np.mean(steps))
+    assert result["class_accuracy"] == pytest.approx([*recalls, None])
+    assert result["balanced_accuracy"] == pytest.approx(recalls.mean())
 
 
 def test_three_tasks_by_hand():

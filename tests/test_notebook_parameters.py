@@ -8,10 +8,21 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fclkit
 from fclkit import workbook
 from fclkit.reporting import notebooks
 
-NAMES = ["start", "lemma1", "lemma2", "lemma3", "theorem1", "theorem2", "partitions", "afcl"]
+NAMES = [
+    "start",
+    "lemma1",
+    "lemma2",
+    "lemma3",
+    "theorem1",
+    "theorem2",
+    "partitions",
+    "afcl",
+    "bench",
+]
 
 
 def code(name):
@@ -77,3 +88,13 @@ def test_no_cell_overwrites_a_parameter(name):
     symbols = symtable.symtable("\n".join(code(name)[1:]), name, "exec").get_symbols()
     bound = {one.get_name() for one in symbols if one.is_assigned() or one.is_imported()}
     assert not bound & notebooks.find(name).defaults.keys()
+
+
+@pytest.mark.parametrize("kind", ["si_blurry", "private_classes"])
+def test_the_benchmark_runs_a_saved_split_and_stores_no_path(findings, digits, tmp_path, kind):
+    getattr(fclkit.Scenario, kind)(digits, tasks=2, clients=2).save(tmp_path / "split.json")
+    given = {"split": str(tmp_path / "split.json"), "output_dir": tmp_path, "methods": ["afcl"]}
+    assert "2 tasks of 2 clients" in findings("bench", **given)
+    (run,) = fclkit.results(tmp_path).itertuples()
+    assert (run.split, run.clients) == ("split.json", 2)
+    assert np.isfinite(run.forgetting)

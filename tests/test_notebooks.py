@@ -1,6 +1,6 @@
 """What nbval cannot see. It compares nothing in a cell that was never run, for one."""
 
-import ast
+import inspect
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,6 +9,7 @@ import nbformat
 import pytest
 
 from fclkit.data.options import Options
+from fclkit.paper import authors
 from fclkit.reporting import notebooks, page, records
 from fclkit.reporting.sweep import plan
 
@@ -53,15 +54,12 @@ def test_its_parameters_are_literals_that_papermill_can_read(name, code):
 def test_each_parameter_is_checked_at_once_and_then_used(name, code):
     at = ["parameters" in cell.metadata.get("tags", []) for cell in code].index(True)
     defaults = notebooks.find(name).defaults
-    (call,) = [
-        node
-        for node in ast.walk(ast.parse(code[at + 1].source))
-        if isinstance(node, ast.Call) and ast.unparse(node.func) == "workbook.parameters"
-    ]
-    assert {word.arg: ast.unparse(word.value) for word in call.keywords} == {k: k for k in defaults}
+    assert f'workbook.parameters_of("{name}", globals())' in code[at + 1].source
     rest = "\n".join(cell.source for cell in code[at + 1 :])
     used = {"output_dir", *re.findall(r"\bp\.(\w+)", rest)}
-    if "workbook.load(p" in rest:
+    if "authors.chosen(p)" in rest:
+        used |= set(re.findall(r"\bp\.(\w+)", inspect.getsource(authors)))
+    if re.search(r"workbook\.load(\(|, )p", rest):
         used |= {"dataset", "seed", "classes", "per_class", *Options.model_fields}
     assert set(defaults) <= used
     assert re.search(rf'workbook\.save\("{name}", p\b', rest)

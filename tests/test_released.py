@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fclkit
-from fclkit import AFCL, Scenario
+from fclkit import AFCL, Scenario, workbook
 
 RELEASED = Path(__file__).with_name("released")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text(encoding="utf-8"))
@@ -70,6 +70,14 @@ def test_a_scenario_gives_the_result_that_was_stored(name):
     same = then.keys() - {"runtime_s", "cumulative_runtime_s", "environment"}
     assert {key: now[key] for key in same} == {key: then[key] for key in same}
     assert fclkit.results(name)["accuracy"].tolist() == [then["accuracy"]]
+
+
+def test_old_results_load_beside_new_ones_with_the_new_metrics_empty(digits):
+    p = workbook.parameters(dataset="digits", seed=0, output_dir=".")
+    workbook.save("bench", p, fclkit.run(Scenario.class_incremental(digits, tasks=5)))
+    new = ["incremental_accuracy", "forgetting", "backward_transfer", "balanced_accuracy"]
+    known = fclkit.results(".").set_index("notebook")[[*new, "bytes_received"]].notna()
+    assert known.sum(axis=1).to_dict() == {"afcl": 0, "bench": 5, "fedae": 0}
 
 
 def test_a_scenario_still_fits_a_table_whose_labels_are_now_numbers():

@@ -4,6 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fclkit import Dataset, FclkitError, Scenario
 
@@ -192,3 +194,31 @@ def test_a_file_of_the_wrong_shape_is_refused_in_words(digits, tmp_path, text):
     (tmp_path / "split.json").write_text(text)
     with pytest.raises(FclkitError, match="row"):
         Scenario.load(tmp_path / "split.json", digits)
+
+
+@given(st.integers(1, 10), st.integers(1, 12), st.sampled_from([0.05, 0.5, 50]), st.integers(0, 99))
+def test_class_incremental_tasks_are_disjoint_and_hold_each_row_once(
+    digits, tasks, clients, alpha, seed
+):
+    scenario = Scenario.class_incremental(digits, tasks, clients, alpha, 1993, seed)
+    by_task = [np.concatenate(task) for task in scenario.train]
+    assert sorted(np.concatenate(by_task)) == list(range(len(digits.train_y)))
+    orders = np.array_split(np.random.RandomState(1993).permutation(10), tasks)
+    for rows, tested, own in zip(by_task, scenario.test, orders, strict=True):
+        assert set(digits.train_y[rows]) == set(own)
+        assert tested.tolist() == np.flatnonzero(np.isin(digits.test_y, own)).tolist()
+
+
+def test_class_incremental_orders():
+    def first_three(labels, order):
+        data = Dataset(np.eye(len(labels)), labels, np.eye(len(labels)), labels)
+        scenario = Scenario.class_incremental(data, len(labels), class_order=order)
+        return labels[np.concatenate(scenario.test[:3])].tolist()
+
+    assert first_three(np.arange(100), 1993) == [68, 56, 78]
+    assert first_three(np.arange(100), 2023) == [56, 12, 68]
+    assert first_three(np.array(list("cab")), None) == list("abc")
+    assert first_three(np.array(list("cab")), list("bca")) == list("bca")
+    for wrong in ("bc", "bcc", "bcad"):
+        with pytest.raises(FclkitError, match="each class"):
+            first_three(np.array(list("cab")), list(wrong))

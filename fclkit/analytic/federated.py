@@ -55,6 +55,9 @@ class ClosedForm(Recipe, Method):
         scores[:, labels] = solution.head.scores(self.features(x))
         return scores
 
+    def broadcast(self) -> Any:
+        return self.solution.head  # to predict with: training needs nothing back
+
     def state(self) -> Any:
         return [self.total, self.own]
 

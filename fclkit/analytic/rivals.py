@@ -19,6 +19,7 @@ from fclkit.analytic.heads import Linear
 from fclkit.analytic.methods import NearestMean
 from fclkit.analytic.recipe import Solution, Table
 from fclkit.analytic.statistics import Statistics, with_ones
+from fclkit.analytic.triangles import pack, unpack
 from fclkit.method import Setup, setting
 
 
@@ -111,6 +112,59 @@ class RanPAC(ClosedForm):
 
 
 @dataclass(eq=False, kw_only=True)
+class STSA(RanPAC):
+    """The same on fewer features, scored by cosine. Its authors first train on the first task."""
+
+    name, label = "stsa", "STSA"
+    projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(1250, "paper")
+    penalty: Gamma = setting(1e6, "paper", tuple(10.0**power for power in range(11)))
+
+    def head(self, total: Statistics, gamma: float) -> Linear:
+        return Linear(normalize(heads.ridge(total, gamma).weights))
+
+
+class Mahalanobis(NamedTuple):
+    means: Tensor
+    factors: list[Tensor]  # of each class's matrix, upper and packed
+
+    def scores(self, x: Tensor) -> Tensor:
+        whites = (
+            torch.linalg.solve_triangular(unpack(factor), x - mean, upper=True, left=False)
+            for mean, factor in zip(self.means, self.factors, strict=True)
+        )
+        return -torch.stack([white.square().sum(dim=1) for white in whites], dim=1)
+
+
+@dataclass(eq=False, kw_only=True)
+class FeCAM(ClosedForm):
+    """The nearest class mean, by a distance that each class's own correlations shape."""
+
+    name, label = "fecam", "FeCAM"
+    takes = "standardised"
+    keeps = sends = "FᵀF by class, class sums"
+    shrinkage: Positive = setting(1.0, "paper", (1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e3))
+
+    def features(self, x: Tensor) -> Tensor:
+        return normalize(x.double())
+
+    def class_width(self, width: int) -> int:
+        return width
+
+    def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Statistics:
+        return replace(super().summarise(x, y, table), gram=x.new_zeros(0))
+
+    def head(self, total: Statistics, gamma: float) -> Mahalanobis:
+        means, factors = total.sums / total.counts[:, None], []
+        for mean, sums, square in zip(means, total.sums, total.squares.values(), strict=True):
+            scatter = unpack(square).addr_(mean, sums, alpha=-1)
+            # The floor gives a class of one row, or of equal rows, the plain distance.
+            scatter.diagonal().add_((self.shrinkage * scatter.diagonal().mean()).clamp(min=1e-8))
+            scale = scatter.diagonal().rsqrt()
+            factors.append(pack(torch.linalg.cholesky(scatter * scale * scale[:, None]).T))
+        return Mahalanobis(means, factors)
+
+
+@dataclass(eq=False, kw_only=True)
 class GaussianHead(ClosedForm):
     """GH-OFL's LDA, whose covariance is shrunk towards its mean variance."""
 
@@ -138,4 +192,6 @@ class FedCGS(ClosedForm):
         return Linear(weights, heads.log_priors(total) - (weights * means).sum(dim=1) / 2)
 
 
-METHODS = {one.name: one for one in (FedNCM, Fed3R, FedCOF, RanPAC, GaussianHead, FedCGS)}
+METHODS: dict[str, Any] = {
+    one.name: one for one in (FedNCM, Fed3R, FedCOF, RanPAC, STSA, FeCAM, GaussianHead, FedCGS)
+}

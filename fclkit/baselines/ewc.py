@@ -12,6 +12,8 @@ from fclkit.baselines.fedavg import FedAvg, Update
 from fclkit.baselines.trainer import Penalty
 from fclkit.method import Client, Round, Setup, setting
 
+STRENGTHS = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5, 1e6, 1e7)
+
 
 @dataclass(eq=False, kw_only=True)
 class EWC(FedAvg):
@@ -21,9 +23,9 @@ class EWC(FedAvg):
     A sum of such terms is one more of them plus a constant, so a client keeps one pair.
     """
 
-    strength: NonNegative = setting(30.0, candidates=(1.0, 30.0, 1000.0))
+    strength: NonNegative = setting(30.0, candidates=STRENGTHS)
 
-    label = "FedAvg+EWC (features)"
+    label = "FedAvg+EWC (papers' form)"
     keeps = "network weights; each client's anchor and Fisher information"
     learned = (*FedAvg.learned, "past", "latest")
 

@@ -9,27 +9,28 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fclkit._utils import trees
+from fclkit._utils import moments, trees
 from fclkit._utils.checks import Count, NonNegative, Positive, Whole
 from fclkit.baselines.network import Classifier, Layers, LinearClassifier, column_scale, standardise
 from fclkit.baselines.trainer import Loss, Penalty, Trainer
 from fclkit.method import Client, Method, Round, Setup, setting
 
 Update = dict[str, Any]
+Width = Annotated[Whole, Field(le=16_384)]
+Mask = Literal["seen", "client", "batch"]
 
 
 @dataclass(eq=False, kw_only=True)
 class FedAvg(Method):
     """Clients minimise cross-entropy; the server takes the mean, weighted by their rows."""
 
-    # None of these is tuned method by method: the methods must differ in their mechanism alone.
     learning_rate: Positive = setting(1e-3, "paper")
     batch_size: Count = setting(32, "paper")
     weight_decay: NonNegative = setting(1e-3)
-    hidden: Annotated[Whole, Field(le=16_384)] = setting(128)
-    mask: Literal["seen", "client", "batch"] | None = setting(None)  # by default "seen"
+    hidden: Width = setting(128)
+    mask: Mask | None = setting(None)  # by default "seen"
 
-    label = "FedAvg (features)"
+    label = "FedAvg (papers' form)"
     version = 1
     takes = "standardised"
     keeps = "network weights"
@@ -55,8 +56,7 @@ class FedAvg(Method):
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Update]:
         self.seen = round.seen.to(self.setup.device, copy=True)
-        if not self.scale:
-            self.scale = self.input_scale(clients)
+        self.totals = [] if self.scale else self.agree_on_scale(clients)
         ready = [self.receive(replace(c, x=self.standardised(c.x)), round) for c in clients]
         ready.sort(key=lambda client: len(client.y))
         uploads = {}
@@ -68,6 +68,8 @@ class FedAvg(Method):
                 uploads[client.id] = self.upload(client, weights, round)
                 if self.setup.local_models:
                     self.local[str(client.id)] = weights
+        for client, own in zip(clients, self.totals, strict=False):
+            uploads[client.id]["totals"] = own
         return [uploads[client.id] for client in clients]
 
     def server_step(self, uploads: Sequence[Update], round: Round) -> None:
@@ -77,6 +79,9 @@ class FedAvg(Method):
         weights = self.weights if client is None else self.local[str(client)]
         _, logits = self.network.outputs(weights, self.standardised(x))
         return logits.masked_fill_(~self.seen, -torch.inf)
+
+    def broadcast(self) -> Any:
+        return self.weights, self.scale if self.totals else None
 
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.learned}
@@ -92,8 +97,11 @@ class FedAvg(Method):
             return LinearClassifier(setup.width, setup.classes)
         return Classifier(setup.width, self.hidden, setup.classes)
 
-    def input_scale(self, clients: Sequence[Client]) -> list[Tensor]:
-        return list(column_scale(torch.cat([client.x for client in clients])))
+    def agree_on_scale(self, clients: Sequence[Client]) -> list[moments.Totals]:
+        """Set `scale`, and return what each client sent for it."""
+        totals = [moments.totals(client.x) for client in clients]
+        self.scale = [part.to(self.setup.device) for part in column_scale(totals)]
+        return totals
 
     def standardised(self, x: Any) -> Any:
         return standardise(x, *self.scale)

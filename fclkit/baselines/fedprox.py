@@ -10,14 +10,16 @@ from fclkit.baselines.fedavg import FedAvg
 from fclkit.baselines.trainer import Penalty
 from fclkit.method import Client, setting
 
+MUS = (0.0, 1e-4, 1e-3, 0.01, 0.1, 1.0, 10.0, 100.0)
+
 
 @dataclass(eq=False, kw_only=True)
 class FedProx(FedAvg):
     """FedAvg plus (mu / 2) ‖w - g‖², where g is the global model that the round began with."""
 
-    mu: NonNegative = setting(0.1, candidates=(0.01, 0.1, 1.0))
+    mu: NonNegative = setting(0.1, candidates=MUS)
 
-    label = "FedProx (features)"
+    label = "FedProx (papers' form)"
 
     def penalty(self, stack: Sequence[Client]) -> Penalty:
         anchor = self.weights.expand(len(stack), -1)

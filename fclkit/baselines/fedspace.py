@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -15,18 +15,20 @@ from fclkit.baselines.network import Layers
 from fclkit.baselines.trainer import Loss
 from fclkit.method import Client, Round, Setup, setting
 
+PROTOTYPE_WEIGHTS = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0, 1e3, 1e4)
+
 
 @dataclass(eq=False, kw_only=True)
 class FedSpace(FedAvg):
     """Clients replay noisy class means, the prototypes; the server moves only part of the way."""
 
-    prototype_weight: NonNegative = setting(1.0, candidates=(0.01, 1.0, 20.0))
+    prototype_weight: NonNegative = setting(1.0, candidates=PROTOTYPE_WEIGHTS)
     representation_weight: NonNegative = setting(0.01, "paper")
     temperature: Positive = setting(0.1, "paper")
     model_blend: Annotated[Positive, Field(le=1)] = setting(0.5, "paper")
     prototype_blend: Share = setting(0.1, "paper")
 
-    label = "FedSpace (features)"
+    label = "FedSpace (papers' form)"
     keeps = "network weights; a prototype for each class"
     sends = "network weights; class prototypes and a radius"
     learned = (*FedAvg.learned, "prototypes", "known", "radius", "radii")
@@ -112,6 +114,9 @@ class FedSpace(FedAvg):
         blend = (rows > 0) * torch.ones_like(rows).masked_fill(self.known, self.prototype_blend)
         self.prototypes = self.prototypes.lerp(sums / rows.clamp_min(1)[:, None], blend[:, None])
         self.known = self.known | (rows > 0)
+
+    def broadcast(self) -> Any:
+        return super().broadcast(), self.prototypes[self.known], self.radius
 
 
 def representation_loss(features: Tensor, y: Tensor, real: Tensor, others: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class GLFC(FedAvg):
     detection: Literal["told", "entropy"] = setting("told")
     threshold: NonNegative = setting(1.2, "paper")
 
-    label = "GLFC (features)"
+    label = "GLFC (papers' form)"
     keeps = "real samples at each client; network weights; a teacher"
     learned = (*FedAvg.learned, "task", "teacher", "exemplars", "latest", "entropy")
 

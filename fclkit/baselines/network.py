@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from fclkit._utils import moments
+
 Layers = Sequence[Tensor]
 
 
@@ -117,13 +119,12 @@ class LinearClassifier(Classifier):
         return torch.cat([(x.square().T @ at_logits).flatten(), at_logits.sum(0)]) / len(x)
 
 
-def column_scale(x: Tensor) -> tuple[Tensor, Tensor]:
+def column_scale(totals: Sequence[moments.Totals]) -> tuple[Tensor, Tensor]:
     """Each column's centre and spread. A constant column borrows the spread of the others."""
-    spread, centre = torch.std_mean(x.cpu().double(), dim=0, correction=0)
-    spread, centre = spread.float(), centre.float()
+    centre, spread = (part.float() for part in moments.pooled(totals))
     varies = spread > 0
     borrowed = spread[varies].mean() if varies.any() else centre.abs().max()
-    return centre.to(x.device), spread.where(varies, float(borrowed) or 1.0).to(x.device)
+    return centre, spread.where(varies, float(borrowed) or 1.0)
 
 
 def standardise(x: Tensor, centre: Tensor, spread: Tensor) -> Tensor:

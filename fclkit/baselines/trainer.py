@@ -55,7 +55,7 @@ class Trainer:
         stiffness = self.network.layers(penalty.stiffness) if penalty else []
         anchors = self.network.layers(penalty.anchor) if penalty else []
         count, total = start.new_zeros(()), start.new_zeros(())
-        with _without_denormals(self.network.small), torch.enable_grad():
+        with without_denormals(self.network.small), torch.enable_grad():
             for done in range(len(sizes)):
                 live, mean, square, stiff, anchor = (
                     [tensor[done:].detach() for tensor in group[:n]]
@@ -106,7 +106,7 @@ def _check_finite(*tensors: Tensor) -> None:
 
 
 @contextmanager
-def _without_denormals(one_thread: bool) -> Iterator[None]:
+def without_denormals(one_thread: bool) -> Iterator[None]:
     """Round denormal numbers to zero. That switch is a thread's own, so small steps use only one.
 
     Weights that get no gradient decay into them, and a CPU then takes many times longer.

@@ -88,6 +88,7 @@ class Run:
             result["label"]: {
                 "runtime (s)": round(result["runtime_s"], 2),
                 "sent (MB)": round(result["bytes_sent"] / 1e6, 2),
+                "received (MB)": round((result["bytes_received"] or np.nan) / 1e6, 2),
                 "sends": result["sends"],
                 "stored (MB)": round((result["bytes_stored"] or np.nan) / 1e6, 2),
                 "keeps": result["keeps"],

@@ -24,10 +24,10 @@ def arguments(method: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if isinstance(value, PLAIN)}
 
 
-def code_digest(method: Any) -> str:
+def code_digest(method: type) -> str:
     """A hash of the functions and constants in a user's class, and in that class's bases."""
     parts = []
-    for base in type(method).__mro__:
+    for base in method.__mro__:
         if base.__module__.partition(".")[0] in ("builtins", "typing", "fclkit", "torch"):
             continue
         for name, member in vars(base).items():

@@ -133,13 +133,16 @@ def _result(trial: Trial, budget_name: str, log: Log) -> dict[str, Any]:
     epochs = None if trait(trial.method, "one_shot") else plan.epochs
     if epochs and (plan.rounds, epochs) != evaluation.budgets.get(budget_name):
         budget_name = "custom"
+    classes = len(trial.scenario.data.classes)
+    history = History(log.tasks, trial.labels["test"], log.predictions.numpy(), classes)
     return {
         "label": trial.label,
         "evaluation": evaluation.name,
-        **evaluation.measure(History(log.tasks, trial.labels["test"], log.predictions.numpy())),
+        **evaluation.measure(history),
         "runtime_s": log.runtime_s,
         "cumulative_runtime_s": [task["runtime_s"] for task in log.tasks],
         "bytes_sent": log.bytes_sent,
+        "bytes_received": log.bytes_received,
         "bytes_stored": log.bytes_stored,
         "sends": trait(trial.method, "sends"),
         "keeps": trait(trial.method, "keeps"),

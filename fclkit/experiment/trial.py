@@ -101,7 +101,7 @@ def prepare(
         name = label = str(trait(method, "name") or name)
         made_from = dict(getattr(spec, "__dict__", {"object": spec})) if method is spec else given
         file = Path(spec.rpartition(":")[0]).name if isinstance(spec, str) else None
-        origin = {"code": provenance.code_digest(method), "file": file}
+        origin = {"code": provenance.code_digest(type(method)), "file": file}
     return Trial(
         name,
         label,

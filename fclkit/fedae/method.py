@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from fclkit._utils import moments
 from fclkit._utils.checks import Count, NonNegative, Positive
 from fclkit.fedae import stacked
 from fclkit.fedae.scaling import Scale
@@ -40,6 +41,7 @@ class FedAE(Method):
     hidden: Size = setting(256, "paper")
     latent: Size = setting(128, "paper")
     scaling: Literal["logistic", "none"] = setting("logistic")
+    score: Literal["mean", "draw"] | None = setting(None)  # by default "mean"
 
     label = "FedAE"
     version = 1
@@ -67,9 +69,11 @@ class FedAE(Method):
         return x if self.scale is None else self.scale.apply(x)
 
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
+        sent: list[dict[str, Any]] = [{} for _ in clients]
         if self.scale is None and self.scaling == "logistic":
             # Agreed once, among the first round's clients. Fusion never needs it.
             self.scale = Scale.pooled([client.x for client in clients])
+            sent = [{"totals": moments.totals(client.x)} for client in clients]
         students: dict[tuple[int, int], Student] = {}
         for client in clients:
             self._receive(client.id)
@@ -83,8 +87,10 @@ class FedAE(Method):
             self.local[holder][label] = vae
         # A client sends what it holds of any class that is trained now, even if not by itself.
         current = {label for _, label in students}
-        shelves = (self.local[client.id] for client in clients)
-        return [_pack({label: own[label] for label in current & own.keys()}) for own in shelves]
+        for client, upload in zip(clients, sent, strict=True):
+            own = self.local[client.id]
+            upload |= _pack({label: own[label] for label in current & own.keys()})
+        return sent
 
     def _receive(self, client: int) -> None:
         """Adopt the global VAEs that the client lacks; without personalization, all of them."""
@@ -119,6 +125,11 @@ class FedAE(Method):
         self.shared.update(
             zip(students, stacked.train(list(students.values()), self.hyper), strict=True)
         )
+        scale = self.scale if "totals" in uploads[0] else None
+        self.news = [self.shared[label].weights for label in received], scale
+
+    def broadcast(self) -> Any:
+        return self.news
 
     def _fusion_student(self, vaes: list[VAE], previous: VAE | None, name: str) -> Student:
         start = previous or vaes[self._draw(len(vaes))]
@@ -140,8 +151,15 @@ class FedAE(Method):
         if shelf:
             labels = sorted(shelf)
             vaes = [shelf[label] for label in labels]
-            scores[:, labels] = -stacked.anomaly_scores(vaes, self.scaled(x))
+            score = self._at_a_draw if self.score == "draw" else stacked.anomaly_scores
+            scores[:, labels] = -score(vaes, self.scaled(x))
         return scores
+
+    def _at_a_draw(self, vaes: Sequence[VAE], x: Tensor) -> Tensor:
+        """Each VAE's loss at one random latent. Testing must not change training's draws."""
+        generator = self.setup.generator.clone_state()
+        noises = (torch.randn(len(x), self.latent, generator=generator).to(x) for _ in vaes)
+        return torch.stack([vae.loss(x, next(noises)) for vae in vaes], dim=1)
 
     def state(self) -> Any:
         return {

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fclkit._utils import moments
+
 # Chosen on held-out training rows. A gentle slope leaves too little variance for the latents to
 # be worth their KL cost, and a steep one makes every feature binary.
 SLOPE = 2.0
@@ -19,11 +21,9 @@ class Scale(NamedTuple):
 
     @classmethod
     def pooled(cls, parts: Sequence[Tensor]) -> "Scale":
-        """From totals over all clients' rows: first the sums, then the squared deviations."""
-        count = sum(len(x) for x in parts)
-        mean = torch.stack([x.cpu().double().sum(0) for x in parts]).sum(0) / count
-        squares = torch.stack([(x.cpu().double() - mean).square().sum(0) for x in parts]).sum(0)
-        deviation = (squares / count).sqrt().to(parts[0].dtype)
+        """From the totals of each client's rows."""
+        mean, deviation = moments.pooled([moments.totals(x) for x in parts])
+        deviation = deviation.to(parts[0].dtype)
         # A feature that is constant now, like a border pixel, may vary in a later task.
         varies = deviation > 0
         deviation[~varies] = deviation[varies].median() if varies.any() else 1.0

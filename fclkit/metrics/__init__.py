@@ -1,15 +1,15 @@
-"""What is measured: the papers' evaluations, by name."""
+"""What is measured: the papers' evaluations and the field's, by name."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from fclkit.errors import unknown
-from fclkit.metrics import afcl, fedae
+from fclkit.metrics import afcl, fedae, incremental
 from fclkit.metrics.base import Evaluation, History, Metric, Snapshot
 
 __all__ = ["EVALUATIONS", "Evaluation", "History", "Metric", "Snapshot", "evaluation_of", "named"]
 
-EVALUATIONS = {each.name: each for each in (afcl.EVALUATION, fedae.EVALUATION)}
+EVALUATIONS = {each.EVALUATION.name: each.EVALUATION for each in (afcl, fedae, incremental)}
 
 
 def named(name: object) -> Evaluation:

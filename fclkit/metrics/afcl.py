@@ -1,20 +1,10 @@
 """AFCL's evaluation: after each task, the global model is tested on every task so far."""
 
+from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
-from fclkit.metrics import base
-from fclkit.metrics.base import Evaluation, History, Metric, Snapshot
-
-
-def on_each_task(models: Snapshot) -> dict[str, Any]:
-    return {"tasks": [base.percent(models.right[rows]) for rows in models.test]}
-
-
-def accuracy_matrix(history: History) -> list[list[float | None]]:
-    """[after task i][on task j], and None where j is yet to come."""
-    size = len(history.tasks)
-    return [after["tasks"] + [None] * (size - len(after["tasks"])) for after in history.tasks]
+from fclkit.metrics import base, incremental
+from fclkit.metrics.base import Evaluation, History, Metric
 
 
 def average_accuracy(history: History) -> list[float]:
@@ -31,16 +21,19 @@ def retention(history: History) -> list[float | None]:
 
 EVALUATION = Evaluation(
     "afcl",
-    "AFCL",
+    "AFCL's experiment",
     label_spaces={"all_seen": base.LABEL_SPACES["all_seen"]},
     metrics=(
         base.ACCURACY,
-        Metric("accuracy_matrix", "Accuracy on each task (%)", accuracy_matrix, shape="matrix"),
+        incremental.MATRIX,
         Metric(
             "average_accuracy", "Average accuracy (%)", average_accuracy, column="average accuracy"
         ),
         Metric("retention", "Retention (%)", retention, no_loss=100, column="retention"),
+        *(replace(metric, column=None, headline=False) for metric in incremental.FIELD),
+        base.BALANCED,
+        base.BY_CLASS,
     ),
-    test=on_each_task,
+    test=incremental.on_each_task,
     budgets={"quick": (3, 2), "full": (5, 2)},  # ours, as the supplement gives none
 )

@@ -28,6 +28,7 @@ class History:
     tasks: Sequence[dict[str, Any]]  # after each: what `Evaluation.test` gave, and "pooled"
     labels: np.ndarray  # of the test rows
     predicted: np.ndarray  # by the final global model; -1 where it knows no class
+    classes: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,19 @@ class Metric:
     name: str  # a dot nests: "all_seen.krt" is result["all_seen"]["krt"]
     title: str
     function: Callable[[History], Any]
-    shape: Literal["number", "curve", "matrix"] = "curve"  # a curve has a value for each task
+    # A curve has a value for each task.
+    shape: Literal["number", "curve", "matrix", "by class"] = "curve"
+    better: int = 1  # −1 if less is better
     no_loss: float | None = None  # of a ratio: 1, or 100 if it is in percent as accuracies are
     column: str | None = None  # its heading in `Run.table`, if it is shown there
     summary: Callable[[Any], float | None] = itemgetter(-1)  # of a curve, for that column
     headline: bool = True  # whether the index sets it beside the costs
     table: int = 0  # the number of its paper's table, if the index is to rebuild that
     note: str = ""  # under that table
+
+    @property
+    def fits_a_cell(self) -> bool:
+        return self.shape in ("number", "curve")
 
     @property
     def space(self) -> str:
@@ -87,6 +94,23 @@ ACCURACY = Metric(
     lambda history: history.tasks[-1]["pooled"],
     shape="number",
     column="pooled accuracy",
+)
+
+
+def class_accuracy(history: History) -> list[float | None]:
+    """The final model's accuracy on each class, in sorted order; None if it has no test rows."""
+    rows = np.bincount(history.labels, minlength=history.classes).tolist()
+    right = np.bincount(history.labels, history.predicted == history.labels, len(rows)).tolist()
+    return [100 * hits / n if n else None for hits, n in zip(right, rows, strict=True)]
+
+
+BY_CLASS = Metric("class_accuracy", "Accuracy on each class (%)", class_accuracy, shape="by class")
+BALANCED = Metric(
+    "balanced_accuracy",
+    "Balanced accuracy (%)",
+    lambda history: fmean(each for each in class_accuracy(history) if each is not None),
+    shape="number",
+    headline=False,
 )
 
 

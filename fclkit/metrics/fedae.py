@@ -69,13 +69,15 @@ def _within(space: str, words: str) -> list[Metric]:
 
 EVALUATION = Evaluation(
     "fedae",
-    "FedAE",
+    "FedAE's experiment",
     label_spaces=base.LABEL_SPACES,
     metrics=(
         replace(base.ACCURACY, headline=False),  # it is where the next one ends
         Metric("global_accuracy", "Global accuracy (%)", global_accuracy),
         *_within("task_aware", "task-aware"),
         *_within("all_seen", "all seen"),
+        base.BALANCED,
+        base.BY_CLASS,
     ),
     test=on_each_client,
     budgets={"quick": (2, 10), "full": (5, 50)},  # the full one is A.2's

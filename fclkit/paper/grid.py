@@ -6,18 +6,24 @@ from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any, TypeVar
 
+from fclkit.baselines import forms
 from fclkit.catalog import builtins
 from fclkit.errors import FclkitError, unknown
 
 ALPHAS = {"cifar100": (0.1, 0.2), "tiny-imagenet": (0.1, 0.2), "imagenet-r": (0.5, 1.0)}
 TASKS = (5, 10)
-SEEDS = {"afcl": (0, 1, 2), "fedae": (42, 1999, 2002)}
+SEEDS = {"afcl": (0, 1, 2), "fedae": (42, 1999, 2002), "bench": (0, 1, 2)}
 # FedAE's datasets, with the baselines' local epochs where those are not the paper's 50.
 EPOCHS = {"cifar100": None, "cifar10": 5, "mnist": 5}
 
-BASELINES = ("fedavg", "fedprox", "ewc", "glfc", "fedspace")
+BASELINES, PAPER_FORMS = tuple(forms.TUNED), tuple(forms.PAPERS)
 VIT = "google/vit-base-patch16-224"
-GROUPS = {"baselines": BASELINES, "controls": ("joint", "ncm", "lda", "central")}
+GROUPS = {
+    "baselines": BASELINES,
+    "paper-forms": PAPER_FORMS,
+    "controls": ("joint", "ncm", "lda", "central"),
+}
+TRAINED = (*BASELINES, *PAPER_FORMS, "central")
 
 T = TypeVar("T")
 
@@ -61,11 +67,11 @@ def grouped(cells: Iterable[T], key: Callable[[T], Any] = str) -> dict[Any, list
 
 
 def cells() -> list[Cell]:
-    return [*_afcl(), *_fedae()]
+    return [*_afcl(), *_fedae(), *_bench()]
 
 
 def _afcl() -> Iterator[Cell]:
-    methods = ("afcl", "afcl-recursive", "afcl-plus", "joint", "ncm", "lda", *BASELINES, "central")
+    methods = ("afcl", "afcl-recursive", "afcl-plus", "joint", "ncm", "lda", *TRAINED)
     for dataset, alphas in ALPHAS.items():
         for seed, alpha, tasks in product(SEEDS["afcl"], alphas, TASKS):
             split = seed, alpha, tasks
@@ -82,10 +88,20 @@ def _fedae() -> Iterator[Cell]:
     for (dataset, epochs), seed in product(EPOCHS.items(), SEEDS["fedae"]):
         for method in ("fedae", "afcl", "ncm", "lda"):
             yield Cell("fedae", dataset, method, seed)
-        for method in (*BASELINES, "central"):
+        for method in TRAINED:
             yield Cell("fedae", dataset, method, seed, epochs=epochs)
         for method in BASELINES:
             yield Cell("fedae", dataset, method, seed, part="end-to-end", model="resnet18")
+
+
+def _bench() -> Iterator[Cell]:
+    closed = [name for name, method in builtins().items() if method.one_shot]
+    for seed, alpha in product(SEEDS["bench"], (0.5, 0.1, 0.05)):
+        for method in (*closed, *BASELINES, "lwf", "central"):
+            yield Cell("bench", "cifar100", method, seed, alpha, tasks=10)
+        for method in closed:
+            yield Cell("bench", "tiny-imagenet", method, seed, alpha, tasks=10)
+    yield Cell("bench", "cifar100", "fedae", 0, 0.5, tasks=10)
 
 
 def select(words: Sequence[str]) -> list[Cell]:

@@ -17,7 +17,7 @@ from fclkit.paper.grid import Cell, grouped
 from fclkit.reporting import collect, index, sweep
 from fclkit.reporting.runner import run_all
 
-DEFAULT = ("dataset=mnist", "seed=42", "part=features", "methods=afcl,ncm,lda,fedavg")
+DEFAULT = ("dataset=mnist", "seed=42", "part=features", "methods=afcl,ncm,lda,fedavg-paper")
 
 # In points. docs/reproducing.md gives the reasons.
 EXACT, ON_FEATURES, TRAINED = 0.02, 0.5, 3.0
@@ -65,8 +65,9 @@ def reproduce(words: list[str], committed: Path, root: Path, size: int = 1) -> b
 
 def _recompute(cells: list[Cell], root: Path, size: int) -> stored.Found:
     found: stored.Found = {}
+    folders: list[Path] = []
     for dataset, its in grouped(cells, lambda cell: cell.dataset).items():
-        folders: list[Path] = []
+        folders.clear()
         jobs = [job for words in running.commands(its) for job in sweep.plan(words)]
         # Kernels find the dataset, or keep its download, but no features and no results.
         data = running.data_root(dataset) or downloads.roots()[0]
@@ -74,7 +75,7 @@ def _recompute(cells: list[Cell], root: Path, size: int) -> stored.Found:
             tempfile.TemporaryDirectory(prefix="fclkit-") as cache,
             patch.dict(os.environ, FCLKIT_DATA=str(data), FCLKIT_CACHE=cache),
         ):
-            run_all(jobs, root, size, force=True, on_stored=folders.append)
+            run_all(jobs, root, size, force=True, on_stored=lambda at, _: folders.append(at))
         for folder in folders:  # and no other: `root` may hold the same cell from before
             found |= stored.find(folder, its)
     return found
@@ -86,6 +87,7 @@ def _compare(yours: Any, ours: Any) -> pd.DataFrame:
     tolerance = TRAINED if trained else EXACT if yours.backbone == "pixels" else ON_FEATURES
     # A metric that is newer than our result has nothing to be set against.
     known = [m for m in metrics.named(ours.evaluation).metrics if m.read(ours.result) is not None]
+    known = [m for m in known if m.shape != "by class"]  # one row there is a whole point
     runs = {"yours": yours.result, "ours": ours.result}
     figures = pd.DataFrame({who: _figures(known, result, trained) for who, result in runs.items()})
     # Two undefined values agree. One alone is infinitely far.

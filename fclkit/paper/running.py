@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from fclkit import catalog, tuning
+from fclkit import catalog
 from fclkit._utils.progress import note
 from fclkit.data import downloads, named
 from fclkit.errors import FclkitError
@@ -44,23 +44,26 @@ def run(
         print(f"Not run: {len(its)} results. {obstacle}")
     again = _reruns({cell: old[cell] for cell in ready if cell in old})
     runs = commands([cell for cell in ready if cell not in old]) + again
-    untuned = dict.fromkeys(cell.dataset for cell in ready if _needs_tuning(cell))
+    untuned = _tunings(filter(_needs_tuning, ready))
 
     if dry_run:
         print(f"To do: {len(ready)} results in {len(runs)} runs.")
-        for dataset in untuned:
-            print(f"  python -m fclkit.tuning {dataset}")
+        for words in untuned:
+            print(f"  python -m fclkit.tuning {' '.join(words)}")
         for words in runs:
             print(f"  {shlex.join(['fclkit', 'run', *words, '--out', str(root)])}")
         return 0
 
+    def keep(folder: Path, methods: list[str]) -> None:
+        stored.keep_notebook(folder)
+
     jobs = [job for words in runs for job in sweep.plan(words)]
     stored.mark(root)
-    for dataset in untuned:
-        note(f"Tuning the baselines on held-out training rows of {dataset}, once.")
-        if subprocess.run([sys.executable, "-m", "fclkit.tuning", dataset]).returncode:
-            raise FclkitError(f"Tuning on {dataset} failed. Mend that, or choose other methods.")
-    return run_all(jobs, root, size, force=True, on_stored=stored.keep_notebook) if jobs else 0
+    for words in untuned:
+        note(f"Tuning the baselines on held-out training rows of {words[0]}, once.")
+        if subprocess.run([sys.executable, "-m", "fclkit.tuning", *words]).returncode:
+            raise FclkitError(f"Tuning on {words[0]} failed. Mend that, or choose other methods.")
+    return run_all(jobs, root, size, force=True, on_stored=keep) if jobs else 0
 
 
 def commands(cells: Iterable[Cell]) -> list[list[str]]:
@@ -94,7 +97,22 @@ def _is_stale(cell: Cell, run: Any) -> bool:
 
 def _needs_tuning(cell: Cell) -> bool:
     tuned = catalog.tuned_settings(cell.dataset, cell.experiment, cell.method)
-    return not (tuned or cell.model) and bool(tuning.candidates(cell.method))
+    return not (tuned or cell.model) and bool(catalog.candidates(cell.method))
+
+
+def _tunings(cells: Iterable[Cell]) -> list[list[str]]:
+    """The arguments of `fclkit.tuning`, at the budget at which the cells run."""
+    return [
+        [
+            dataset,
+            f"--scenario={experiment}",
+            f"--methods={','.join(dict.fromkeys(cell.method for cell in its))}",
+            *([f"--epochs={epochs}"] if epochs else []),
+        ]
+        for (dataset, experiment, epochs), its in grouped(
+            cells, lambda cell: (cell.dataset, cell.experiment, cell.epochs)
+        ).items()
+    ]
 
 
 def _by_obstacle(cells: list[Cell], download: bool) -> dict[str | None, list[Cell]]:

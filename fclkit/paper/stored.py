@@ -18,7 +18,7 @@ from fclkit.reporting import collect, identity, notebooks, records
 from fclkit.reporting.index import build_index
 
 MARK = "grid.json"  # in a folder that is meant to hold the grid
-ROUNDS = 5  # a task, in both experiments
+ROUNDS = 5  # a task, in every experiment
 
 Found = dict[Cell, pd.DataFrame]  # a cell's rows of the runs' frame: one for each task
 

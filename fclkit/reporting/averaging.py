@@ -45,7 +45,7 @@ class Comparison:
         return [
             metric
             for metric in self.evaluation.metrics
-            if metric.shape != "matrix" and self.runs.result.map(metric.read).notna().any()
+            if metric.fits_a_cell and self.runs.result.map(metric.read).notna().any()
         ]
 
 
@@ -60,7 +60,7 @@ def phrases(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def comparisons(frame: pd.DataFrame) -> list[Comparison]:
-    apart = ["notebook", "evaluation", "dataset", "slice", "validation"]
+    apart = ["notebook", "evaluation", "dataset", "slice", "by_authors", "validation"]
     return [_comparison(runs) for _, runs in frame.groupby(apart)] if len(frame) else []
 
 
@@ -122,8 +122,11 @@ def _conditions(runs: pd.DataFrame) -> pd.DataFrame:
     given = (run.parameters | hidden | {"tasks": run.tasks} for run in runs.itertuples())
     words = [phrases(identity.other_than(identity.IMPLIED, each)) for each in given]
     conditions = pd.DataFrame(words, runs.index).fillna("")
-    if (runs.groupby("backbone").data.nunique() > 1).any():
-        conditions[".data"] = "data " + runs.data.str[:8]
+    # A seed may draw the test part too. Its data is then the same rows, cut another way.
+    rows = runs.rows.where(runs.rows != "").groupby(runs.data).transform("first")
+    data = runs.data.groupby(rows.fillna(runs.data)).transform("min")
+    if (data.groupby(runs.backbone).nunique() > 1).any():
+        conditions[".data"] = "data " + data.str[:8]
     # A table's own client and task columns change the split, and nothing else that is stored.
     alike = _joined(conditions)
     splits_of_seed = runs.groupby([alike, "seed"]).split.transform("nunique")

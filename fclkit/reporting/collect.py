@@ -15,7 +15,7 @@ from fclkit.errors import FclkitError
 from fclkit.reporting import identity, records
 
 NAMES = ["run", "notebook", "method", "label"]
-COSTS = ["runtime_s", "bytes_sent", "bytes_stored"]
+COSTS = ["runtime_s", "bytes_sent", "bytes_received", "bytes_stored"]
 TRAINING = ["budget", "rounds", "epochs", "device", "hardware", "threads", "settings"]
 
 _CURVE = TypeAdapter(list[FiniteFloat | None], config={"strict": True})
@@ -70,6 +70,11 @@ def results(folder: StrPath, *, by_task: bool = False) -> pd.DataFrame:
     problems += [f"{run.folder} failed: {run.error}" for run in folders if run.error is not None]
     for problem in problems:
         warnings.warn(f"Left out: {problem}", stacklevel=2)
+    return tidy(frame, by_task)
+
+
+def tidy(frame: pd.DataFrame, by_task: bool = False) -> pd.DataFrame:
+    """The columns that users see, of some rows of `scan`'s frame."""
     if frame.empty:
         return pd.DataFrame(columns=NAMES)
     frame = (frame if by_task else last_task(frame)).reset_index(drop=True)
@@ -101,7 +106,7 @@ def last_task(frame: pd.DataFrame) -> pd.DataFrame:
 
 def measures(evaluation: metrics.Evaluation) -> list[str]:
     """The columns that hold numbers. One that is not by task has its value in the last row."""
-    own = [metric.name for metric in evaluation.metrics if metric.shape != "matrix"]
+    own = [metric.name for metric in evaluation.metrics if metric.fits_a_cell]
     return [*own, *COSTS, "cumulative_runtime_s"]
 
 
@@ -158,10 +163,11 @@ def _rows(folder: str, record: records.Record, method: str) -> list[dict[str, An
         "parameters": identity.conditions(record["notebook"], given) | used,
         "dataset": dataset,
         "data": identity.data_key(record),
+        "by_authors": given.get("protocol") == "authors",
         "validation": given.get("evaluate") == "validation",
         "seed": str(given.get("seed")),
         "tasks": tasks,
-        **data.model_dump(include={"backbone", "split", "slice", "from_file", "notes"}),
+        **data.model_dump(include={"backbone", "split", "slice", "from_file", "notes", "rows"}),
         **result.model_dump(include={"label", "sends", "keeps", "settings"}),
         "sources": {name: result.setting_sources[name] for name in result.settings},
         "budget": budget.name,
@@ -172,7 +178,7 @@ def _rows(folder: str, record: records.Record, method: str) -> list[dict[str, An
         "result": stored,
     }
     values = result.model_dump(include={*COSTS, "cumulative_runtime_s"})
-    values |= {m.name: m.read(stored) for m in evaluation.metrics if m.shape != "matrix"}
+    values |= {m.name: m.read(stored) for m in evaluation.metrics if m.fits_a_cell}
     rows = [shared | {"task": task + 1} for task in range(tasks)]
     for name, value in values.items():
         curve = value if isinstance(value, list) else [None] * (tasks - 1) + [value]

@@ -17,6 +17,11 @@ LATEX = r"""%% Needs \usepackage{booktabs}. With graphicx too, a wide table shri
 %(notes)s
 \end{minipage}
 """
+MARKS = {"best": r"\textbf{", "level": r"\underline{", "": ""}
+MARKED = (
+    "Bold is the best, apart from controls that pool the data. Underlined cannot be told from it, "
+    "by a paired 95% interval over seeds. That needs three seeds, and fewer are not tested."
+)
 
 
 def as_csv(table: Table) -> str:
@@ -34,7 +39,13 @@ def as_csv(table: Table) -> str:
 
 def as_latex(table: Table, notes: list[str]) -> str:
     """A box as wide as the line, so that it can stand in the text or in the user's own float."""
-    cells = table.shown.map(latex_text)
+    standings = table.cells.map(lambda cell: getattr(cell, "standing", ""))
+    cells = (
+        standings.map(MARKS.get)
+        + table.shown.map(latex_text)
+        + standings.map(lambda s: "}" * bool(s))
+    )
+    notes = [*notes, MARKED] if (standings != "").any(axis=None) else notes
     if "Condition" in cells:  # to save width, a condition gets a row of its own
         opens = cells.pop("Condition")
         row = rf"\multicolumn{{{cells.shape[1]}}}{{l}}{{\emph{{" + opens + "}} \\\\\n"

@@ -55,6 +55,8 @@ class Chart:
 def charts(comparison: Comparison, stem: str) -> tuple[dict[str, Chart], bool]:
     """The figures by their files' stems, and whether some conditions have none."""
     conditions = [rows for _, rows in comparison.rows.groupby("condition", sort=False)]
+    # Where a baseline has both forms, the better one stands for it.
+    conditions = [rows[~rows.method.isin(rows.method + "-paper")] for rows in conditions]
     drawn = [rows for rows in conditions if len(rows) <= len(MARKERS)][:MOST_COLUMNS]
     heading = f"A slice: {comparison.first.slice}" if comparison.first.slice else ""
     found = {}

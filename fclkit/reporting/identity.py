@@ -14,7 +14,12 @@ LONGEST_NAME = 80
 # Parameters are named in this order, and then by the alphabet.
 LEADING = ("dataset", "alpha", "tasks", "clients", "seed")
 # The first results were stored without these, so at their defaults they count as not set.
-IMPLIED = {"missing": "refuse", "preprocessing": "antialiased", "precision": "float32"}
+IMPLIED = {
+    "missing": "refuse",
+    "preprocessing": "antialiased",
+    "precision": "float32",
+    "protocol": "ours",
+}
 # A folder's name leaves these out.
 USUAL = IMPLIED | {
     "backbone": "auto",
@@ -25,13 +30,14 @@ USUAL = IMPLIED | {
     "evaluate": "test",
     "floor": 0.2,
     "gamma": 1.0,
+    "ladder": 1,
     "overlap": True,
     "participation": 1.0,
     "partition": "dirichlet",
 }
 # These only choose what runs, or are requests whose outcome each result records for itself.
 REQUESTS = ("methods", "ablations", "settings", "budget", "device")
-OUR_REQUESTS = ("rounds", "epochs", "model")  # in a user's notebook, these may mean anything
+OUR_REQUESTS = ("rounds", "epochs", "model", "ladder")  # a user's notebook may mean others
 
 _our_notebooks = cache(notebooks.workbook)
 

@@ -101,13 +101,15 @@ def _sections(frame: pd.DataFrame) -> list[Section]:
     comparisons = averaging.comparisons(frame)
     for comparison in sorted(comparisons, key=lambda c: order.get(c.first.notebook, len(order))):
         first = comparison.first
-        title = f"{comparison.evaluation.title}'s experiment on {first.dataset}"
+        title = f"{comparison.evaluation.title} on {first.dataset}"
         stem = f"{first.evaluation}_{first.dataset}"
         if first.notebook != first.evaluation:
             title, stem = f"{title}, from {first.notebook}", f"{first.notebook}_{stem}"
         if first.slice:
             title = f"{title} (slice: {first.slice})"
             stem = f"{stem}_slice_{first.slice.replace(' ', '_')}"
+        if first.by_authors:
+            title, stem = f"{title}, under its authors' protocol", f"{stem}_authors"
         if first.validation:
             title, stem = f"{title}, scored on held-out training data", f"{stem}_validation"
         stem = identity.safe_name(f"{stem}_{digest(title)[:6]}" if stem in sections else stem)

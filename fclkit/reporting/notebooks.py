@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,8 +71,8 @@ def _read(path: Path, name: str, ours: bool) -> Notebook:
             f"Line {error.lineno} of the parameters cell in {path} is not plain Python. "
             "Keep only `name = value` lines there."
         ) from error
-    follows_rules = "workbook" in source and "parameters(" in source
-    loads = follows_rules and "dataset" in defaults and "workbook.load(" in source
+    follows_rules = "workbook" in source and bool(re.search(r"parameters(_of)?\(", source))
+    loads = follows_rules and "dataset" in defaults and "workbook.load" in source
     return Notebook(name, text, defaults, ours, follows_rules, loads)
 
 

@@ -53,6 +53,7 @@ class Data(_Strict):
     slice: str = ""
     from_file: bool = False
     table: bool = False
+    rows: str = ""
 
 
 class Budget(_Strict):
@@ -79,6 +80,7 @@ class Result(_Strict):
     runtime_s: float
     cumulative_runtime_s: list[float]
     bytes_sent: float
+    bytes_received: float | None = None
     bytes_stored: float | None
     budget: Budget
     settings: dict[str, Any]
@@ -100,7 +102,7 @@ def new(notebook: str, parameters: Mapping[str, Any]) -> Record:
 def user_files(parameters: Mapping[str, Any]) -> dict[str, tuple[str, Path]]:
     """The parameters that name files: what precedes the path, and the path in full."""
     found = {}
-    for name in ("dataset", "backbone", "results"):
+    for name in ("dataset", "backbone", "results", "split"):
         value = parameters.get(name)
         if isinstance(value, str) and value not in (*NAMES, "auto", "pixels", "resnet18"):
             model = re.match(r"[\w.]{2,}:", value) if name == "backbone" else None  # NAME:PATH

@@ -17,6 +17,8 @@ from fclkit.reporting import identity, inputs, page, pools, records
 from fclkit.reporting.kernel import Outcome, tidy
 from fclkit.reporting.sweep import NotebookJob
 
+Stored = tuple[Path, list[str]]  # a run's folder, and the methods that it ran
+
 
 def run_all(
     jobs: list[NotebookJob],
@@ -24,13 +26,20 @@ def run_all(
     size: int = 1,
     scheduler: str | None = None,
     force: bool = False,
-    on_stored: Callable[[Path], None] = lambda folder: None,
+    on_stored: Callable[[Path, list[str]], None] = lambda folder, methods: None,
 ) -> int:
-    """Run `jobs` into `root`, and return how many of them failed."""
+    """Run `jobs` into `root`, and return how many of them failed.
+
+    `on_stored` hears of the folder and the methods of each run that is finished, now or before.
+    """
     inputs.check(jobs)
-    finished = set() if force else _finished(root)
+    finished = {} if force else _finished(root)
     stamped = [(job, inputs.stamp(job)) for job in jobs]
     left = [(job, stamp) for job, stamp in stamped if stamp is None or stamp not in finished]
+    for job, stamp in stamped:
+        if stamp is not None and stamp in finished:
+            folder, methods = finished[stamp]
+            on_stored(folder, job.value("methods") or methods)
     if skipped := len(jobs) - len(left):
         note(f"Skipping {skipped} of {len(jobs)} runs: finished, and unchanged. --force reruns.")
     if not left:
@@ -55,9 +64,10 @@ def run_all(
             failure = _failure_folder(job, root)
             if outcome.error is None:
                 try:
-                    report = _store(job, outcome, stamp, root)
-                    note(f"{tag} Done: {report}")
-                    on_stored(report.parent)
+                    kept = _store(job, outcome, stamp, root)
+                    note(f"{tag} Done: {kept[-1][0] / 'report.html'}")
+                    for each in kept:
+                        on_stored(*each)
                 except FclkitError as error:
                     outcome.error = str(error)
             if outcome.error is not None:
@@ -70,12 +80,13 @@ def run_all(
     return len(failures)
 
 
-def _finished(root: Path) -> set[str | None]:
-    stamps = set()
+def _finished(root: Path) -> dict[str | None, Stored]:
+    stamps = {}
     for path in root.glob(f"*/*/{records.RESULT}"):
         if all(path.with_name(f"report.{kind}").exists() for kind in ("html", "ipynb")):
             with suppress(FclkitError):
-                stamps.add(records.read(path).get("inputs"))
+                record = records.read(path)
+                stamps[record.get("inputs")] = path.parent, list(record["results"])
     return stamps
 
 
@@ -86,7 +97,7 @@ def _outcome(future: Future[Outcome]) -> Outcome:
         return Outcome(f"The run was lost: {type(error).__name__}: {error}")
 
 
-def _store(job: NotebookJob, outcome: Outcome, stamp: str | None, root: Path) -> Path:
+def _store(job: NotebookJob, outcome: Outcome, stamp: str | None, root: Path) -> list[Stored]:
     """Write the report, and last of all result.json, which marks the run as finished."""
     blank = records.new(job.notebook.name, job.parameters)
     saved, others = [], {}
@@ -99,8 +110,7 @@ def _store(job: NotebookJob, outcome: Outcome, stamp: str | None, root: Path) ->
         else:
             others[name] = content
     record, *further = saved or [blank]
-    for each in further:
-        records.store(root, each)
+    kept = [(records.store(root, each), list(each["results"])) for each in further]
     assert outcome.notebook is not None
     notebook = _presentable(outcome.notebook, job)
     with records.joining(root, record | {"inputs": stamp}) as (folder, joined):
@@ -110,7 +120,7 @@ def _store(job: NotebookJob, outcome: Outcome, stamp: str | None, root: Path) ->
         for name, content in others.items():
             with atomic(folder / name) as scratch:
                 scratch.write_bytes(content)
-    return folder / "report.html"
+    return [*kept, (folder, list(record["results"]))]
 
 
 def _presentable(notebook: NotebookNode, job: NotebookJob) -> NotebookNode:

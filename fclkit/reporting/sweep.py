@@ -1,4 +1,4 @@
-"""From the words of a command line to a list of checked runs."""
+"""From the words of a command line, or from values, to a list of checked runs."""
 
 import ast
 import itertools
@@ -43,12 +43,25 @@ def plan(arguments: Sequence[str]) -> list[NotebookJob]:
     _refuse_unknown(axes, chosen)
     grids = [
         {
-            name: _sweep(notebook, name, text)
+            name: [_value(notebook, name, word) for word in _sweep(notebook, name, text)]
             for name, text in axes.items()
             if _target(name) in _takes(notebook)
         }
         for notebook in chosen
     ]
+    return _jobs(chosen, grids)
+
+
+def plan_values(name: str, axes: dict[str, list[Any]]) -> list[NotebookJob]:
+    """The same for one notebook, from each parameter's values."""
+    if "output_dir" in axes:
+        raise FclkitError("Give the folder as out=, in place of output_dir=.")
+    chosen = [notebooks.find(name)]
+    _refuse_unknown(axes, chosen)
+    return _jobs(chosen, [axes])
+
+
+def _jobs(chosen: list[Notebook], grids: list[dict[str, list[Any]]]) -> list[NotebookJob]:
     count = sum(math.prod(map(len, grid.values())) for grid in grids)
     if count > MAX_RUNS:
         raise FclkitError(
@@ -56,9 +69,9 @@ def plan(arguments: Sequence[str]) -> list[NotebookJob]:
             f"its reports would need {count // 1024:,} GiB. Sweep fewer values at a time."
         )
     jobs = [
-        _job(notebook, dict(zip(grid, words, strict=True)))
+        _job(notebook, dict(zip(grid, values, strict=True)))
         for notebook, grid in zip(chosen, grids, strict=True)
-        for words in itertools.product(*grid.values())
+        for values in itertools.product(*grid.values())
     ]
     return list({(job.notebook.name, repr(job.given)): job for job in jobs}.values())
 
@@ -136,7 +149,7 @@ def _refuse_namesakes(chosen: list[Notebook]) -> None:
             )
 
 
-def _refuse_unknown(axes: dict[str, str], chosen: list[Notebook]) -> None:
+def _refuse_unknown(axes: dict[str, Any], chosen: list[Notebook]) -> None:
     known = {name: None for notebook in chosen for name in _takes(notebook)}
     known.pop("output_dir", None)
     for name in axes:
@@ -148,15 +161,15 @@ def _refuse_unknown(axes: dict[str, str], chosen: list[Notebook]) -> None:
             raise unknown("parameter", name, known)
 
 
-def _job(notebook: Notebook, words: dict[str, str]) -> NotebookJob:
-    given = {name: _value(notebook, name, word) for name, word in words.items() if "." not in name}
-    for name, word in words.items():
+def _job(notebook: Notebook, chosen: dict[str, Any]) -> NotebookJob:
+    given = {name: value for name, value in chosen.items() if "." not in name}
+    for name, value in chosen.items():
         if "." in name:
             method, _, setting = name.rpartition(".")
             settings = given.get("settings", notebook.defaults["settings"]) or {}
             if not isinstance(settings, dict) or not isinstance(settings.get(method, {}), dict):
                 raise FclkitError(f"{name} cannot be added to settings={settings!r}. Drop either.")
-            own = settings.get(method, {}) | {setting: _literal(name, word)}
+            own = settings.get(method, {}) | {setting: value}
             given["settings"] = settings | {method: own}
     values = {name: value for name, value in notebook.defaults.items() if value is not ...} | given
     values.pop("output_dir", None)

@@ -1,7 +1,7 @@
 """A comparison's tables and the notes that go with them, in no format yet."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -10,12 +10,18 @@ import numpy as np
 import pandas as pd
 
 from fclkit._utils import wording
+from fclkit.baselines import forms
 from fclkit.catalog import METHODS
 from fclkit.fedae import published
-from fclkit.metrics import Metric
+from fclkit.metrics import Metric, paired
 from fclkit.reporting.averaging import MOST_COLUMNS, Comparison, method_order, phrases
 
-COSTS = {"runtime_s": "Runtime (s)", "bytes_sent": "Sent (MB)", "bytes_stored": "Stored (MB)"}
+COSTS = {
+    "runtime_s": "Runtime (s)",
+    "bytes_sent": "Sent (MB)",
+    "bytes_received": "Received (MB)",
+    "bytes_stored": "Stored (MB)",
+}
 UNFOLDED = ("accuracy", "average_accuracy", "table7_task_aware", "table7_all_seen")
 
 
@@ -24,6 +30,7 @@ class Stat:
     mean: float
     sd: float = math.nan
     digits: int = 2
+    standing: str = ""  # "best", or "level" if its seeds cannot tell it from the best
 
     def __str__(self) -> str:
         numbers = [f"{x:,.{self.digits}f}" for x in (self.mean, self.sd) if not math.isnan(x)]
@@ -135,6 +142,22 @@ def _last(comparison: Comparison, metric: str) -> pd.Series:
     return _stats(comparison, metric).groupby("row").last()
 
 
+def _ranked(comparison: Comparison, metric: Metric) -> pd.Series:
+    """The last task's cells, with the best of each condition marked. Pooled controls stand by."""
+    cells, rows = _last(comparison, metric.name), comparison.rows
+    seeds = metric.better * comparison.runs.pivot(index="row", columns="seed", values=metric.name)
+    pooled = [name for name, method in METHODS.items() if method.pooled]
+    for _, own in rows[~rows.method.isin(pooled)].groupby("condition"):
+        means = seeds.loc[own.index].mean(axis=1)[
+            [not math.isnan(c.mean) for c in cells[own.index]]
+        ]
+        for row in means.index if len(means) > 1 else ():
+            low, _ = paired.interval((seeds.loc[means.idxmax()] - seeds.loc[row]).dropna())
+            standing = "best" if means[row] == means.max() else "level" * bool(low <= 0)
+            cells[row] = replace(cells[row], standing=standing)
+    return cells
+
+
 def _by_task(comparison: Comparison, metric: str) -> pd.DataFrame:
     return _framed(comparison, _stats(comparison, metric).unstack().add_prefix("Task "))
 
@@ -153,9 +176,9 @@ def _by_method(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _scores(comparison: Comparison) -> Table:
     """Accuracy beside what it cost."""
-    titles = {metric.name: _title(metric) for metric in _headline(comparison)} | COSTS
-    cells = {title: _last(comparison, name) for name, title in titles.items()}
     runs = comparison.runs
+    cells = {_title(metric): _ranked(comparison, metric) for metric in _headline(comparison)}
+    cells |= {COSTS[name]: _last(comparison, name) for name in COSTS if runs[name].notna().any()}
     machines = pd.Series(map(wording.machine, runs.hardware, runs.device, runs.threads), runs.row)
     letters = {machine: f"M{at}" for at, machine in enumerate(sorted(set(machines)), 1)}
     timing = f"Timed on {machines.iloc[0]}."
@@ -179,7 +202,7 @@ def _scores(comparison: Comparison) -> Table:
 def _side_by_side(comparison: Comparison, metric: Metric) -> Table:
     """Methods down, conditions across."""
     heads = comparison.rows.condition.unique()
-    rows = _by_method(comparison.rows.assign(cell=_last(comparison, metric.name)))
+    rows = _by_method(comparison.rows.assign(cell=_ranked(comparison, metric)))
     lines = []
     for (_, name, budget), its in rows.groupby(["method", "name", "schedule"], sort=False):
         its = its.set_index("condition")
@@ -222,9 +245,9 @@ def _with_paper(
     several = rows.condition.nunique() > 1
     cited = pd.DataFrame(
         {
-            "method": method,
+            "method": f"{method}-paper" if method in forms.TUNED else method,
             "Condition": "the paper's" if several else "",
-            "Method": f"{METHODS[method].label.removesuffix(' (features)')} (paper)",
+            "Method": f"{METHODS[method].label.removesuffix(' (features)')} (published)",
             **{f"Task {task}": Stat(value) for task, value in enumerate(values, 1)},
             "Seeds": "3",
             "Budget": "cited",
@@ -233,9 +256,9 @@ def _with_paper(
     )
     both = pd.concat([ours.assign(method=rows.method), cited])
     return (both if several else _by_method(both)).drop(columns="method"), [
-        f"Rows marked (paper) are cited from: {published.FEDAE_SOURCE}, three clients. Our feature "
-        "extractor is not the authors', so compare patterns, not levels. The supplement names no "
-        "label space, so its cells stand in both."
+        f"Rows marked (published) are cited from: {published.FEDAE_SOURCE}, three clients. Levels "
+        "compare only under protocol=authors. The supplement names no label space, so its cells "
+        "stand in both."
     ]
 
 
@@ -273,6 +296,11 @@ def notes(comparison: Comparison) -> list[str]:
         found.insert(0, "This is a slice of the dataset: do not set it beside full-size results.")
     if runs.label.str.endswith("(features)").any():
         found.append("A (features) method trains a small network on the frozen features.")
+    if runs.method.isin(forms.PAPERS).any():
+        found.append(
+            "A (papers' form) method trains on the frozen features too, with one hidden layer and "
+            "a loss over all classes seen. That is far from its best."
+        )
     for note, times in runs.notes.explode().value_counts(sort=False).items():
         found.append(note if times >= len(runs) else f"In some runs: {note}")
     tuned = [f"{r.label} {words}" for r in runs.itertuples() if (words := _settings(r, "tuned"))]

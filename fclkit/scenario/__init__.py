@@ -13,7 +13,7 @@ from fclkit._utils.wording import listing
 from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
 from fclkit.metrics import Evaluation
-from fclkit.scenario import blurry, indices, private
+from fclkit.scenario import blurry, incremental, indices, private
 from fclkit.scenario.common import check_data
 
 FORMAT = 1
@@ -23,7 +23,7 @@ FORMAT = 1
 class Scenario:
     """Who holds which rows in which task, and how the models are tested after each.
 
-    Build one with `si_blurry`, `private_classes`, `from_indices` or `load`.
+    Build one with `si_blurry`, `private_classes`, `class_incremental`, `from_indices` or `load`.
 
     Attributes
     ----------
@@ -58,6 +58,7 @@ class Scenario:
 
     si_blurry = classmethod(blurry.si_blurry)
     private_classes = classmethod(private.private_classes)
+    class_incremental = classmethod(incremental.class_incremental)
     from_indices = classmethod(indices.from_indices)
 
     def __post_init__(self) -> None:

@@ -37,7 +37,7 @@ def from_indices(
         tested on the test rows of the classes that it trains on.
     seed : int, default=0
         The default seed of runs on it.
-    evaluation : {"afcl", "fedae"}, optional
+    evaluation : {"afcl", "fedae", "bench"}, optional
         Whose metrics apply. By default FedAE's if each client has test sets of its own.
 
     Returns

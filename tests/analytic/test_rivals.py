@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
@@ -60,6 +61,33 @@ def test_ranpac_is_ridge_on_rectified_random_features(scenario, rows):
     wide = np.maximum(x @ model.projection.numpy(), 0)
     expected = Ridge(100, fit_intercept=False).fit(wide, np.eye(10)[y]).predict(wide)
     np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_stsa_is_the_same_with_weights_of_unit_length(scenario, rows):
+    x, y, _ = rows
+    found, model = scores(scenario, "stsa", projections=300, penalty=1e4)
+    wide = np.maximum(x @ model.projection.numpy(), 0)
+    weights = Ridge(1e4, fit_intercept=False).fit(wide, np.eye(10)[y]).coef_
+    np.testing.assert_allclose(found, wide @ normalize(weights).T, atol=1e-9)
+
+
+def test_fecam_is_the_mahalanobis_distance_under_each_shrunk_correlation(scenario, rows):
+    x, y = normalize(rows[0]), rows[1]
+    found, _ = scores(scenario, "fecam", shrinkage=0.5)
+    for label in range(10):
+        covariance = np.cov(x[y == label].T)
+        covariance += 0.5 * covariance.diagonal().mean() * np.eye(64)
+        spread = np.sqrt(covariance.diagonal())
+        inverse = np.linalg.inv(covariance / np.outer(spread, spread))
+        expected = cdist(x[:50], [x[y == label].mean(axis=0)], "mahalanobis", VI=inverse)
+        np.testing.assert_allclose(-found[:50, label], expected[:, 0] ** 2)
+
+
+def test_fecam_takes_a_class_of_one_row(digits):
+    rows = np.r_[np.flatnonzero(digits.train_y == 0)[:1], np.flatnonzero(digits.train_y > 0)]
+    assert (
+        fclkit.run(Scenario.from_indices(digits, [rows]), "fecam").results["fecam"]["accuracy"] > 85
+    )
 
 
 def test_gh_lda_shrinks_the_covariance_towards_its_mean_variance(scenario, rows):

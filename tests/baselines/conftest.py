@@ -2,14 +2,16 @@ import pytest
 import torch
 
 from fclkit import catalog
+from fclkit.baselines import forms
 from fclkit.method import Client, Round, Setup
 
 
 @pytest.fixture
 def started():
-    """A built-in method, ready for its first round. By default it has 4 classes of 6 features."""
+    """A baseline in its papers' form, ready for its first round, with 4 classes of 6 features."""
 
     def start(name, *, rounds=2, epochs=2, classes=4, width=6, local_models=True, **settings):
+        name = f"{name}-paper" if name in forms.TUNED else name
         method = catalog.build_method(name, {"hidden": 16, "batch_size": 8} | settings)
         generator = torch.Generator().manual_seed(0)
         cpu = torch.device("cpu")

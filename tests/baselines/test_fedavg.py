@@ -12,7 +12,7 @@ from fclkit._utils import trees
 from fclkit.baselines.trainer import Trainer
 from fclkit.method import Client
 
-METHODS = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "central"]
+METHODS = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "lwf", "central"]
 FEDERATED = [name for name in METHODS if name != "central"]
 
 
@@ -94,17 +94,32 @@ def test_a_local_model_is_the_clients_own_and_is_kept_only_if_asked(started, cli
 
 def test_one_client_and_one_task_come_within_2_points_of_central(digits):
     scenario = fclkit.Scenario.from_indices(digits, [np.arange(len(digits.train_y))])
-    results = fclkit.run(scenario, ["fedavg", "central"]).results
-    assert results["central"]["accuracy"] > 90
-    assert results["fedavg"]["accuracy"] == pytest.approx(results["central"]["accuracy"], abs=2)
+    results = fclkit.run(scenario, ["fedavg-paper", "central"]).results
+    plain, central = (result["accuracy"] for result in results.values())
+    assert central > 90
+    assert plain == pytest.approx(central, abs=2)
 
 
 def test_central_remembers_what_fedavg_forgets(digits):
     halves = [np.flatnonzero(digits.train_y < 5), np.flatnonzero(digits.train_y >= 5)]
     results = fclkit.run(
-        fclkit.Scenario.from_indices(digits, halves), ["fedavg", "central"]
+        fclkit.Scenario.from_indices(digits, halves), ["fedavg-paper", "central"]
     ).results
-    assert results["central"]["accuracy"] > 90 > 75 > results["fedavg"]["accuracy"]
+    assert results["central"]["accuracy"] > 90 > 75 > results["fedavg-paper"]["accuracy"]
+
+
+def test_the_default_form_is_far_ahead_of_the_papers(digits):
+    results = fclkit.run(fclkit.Scenario.si_blurry(digits), ["fedavg", "fedavg-paper"]).results
+    assert results["fedavg"]["accuracy"] > results["fedavg-paper"]["accuracy"] + 20
+
+
+def test_every_byte_is_counted_in_both_directions(digits):
+    scenario = fclkit.Scenario.from_indices(digits, [[np.arange(50), np.arange(50, 90)]])
+    settings = {"fedavg": {"hidden": 0}}
+    result = fclkit.run(scenario, "fedavg", settings=settings, budget=(3, 1)).results["fedavg"]
+    model, totals, scale = 4 * 65 * 10, 8 * (1 + 2 * 64), 4 * 2 * 64
+    assert result["bytes_sent"] == 2 * (3 * (model + 8) + totals)
+    assert result["bytes_received"] == 2 * (3 * model + scale)
 
 
 @pytest.mark.parametrize("factor", [1e-12, 1e12])

@@ -236,3 +236,18 @@ def test_a_card_learns_the_same_classes():
     method = started(epochs=15, device="cuda")
     play(method, 2, [Client(c.id, c.x.cuda(), c.y.cuda()) for c in CLIENTS])
     assert accuracy(method, [0, 1, 2]) > 0.9
+
+
+def test_a_drawn_score_averages_to_the_expected_loss_and_leaves_training_alone():
+    plain, drawing = started(), started(score="draw")
+    for method in (plain, drawing):
+        play(method)
+        method.scores(CLIENTS[0].x)
+        play(method)
+    assert torch.equal(plain.shared[0].weights, drawing.shared[0].weights)
+    x = CLIENTS[0].x[:1].expand(4000, -1)
+    found = -drawing.scores(x)[:, 0]
+    noise = torch.randn(4000, SMALL["latent"], generator=torch.Generator().manual_seed(1))
+    expected = plain.shared[0].loss(plain.scaled(x), noise)
+    assert found.mean() == pytest.approx(expected.mean(), abs=4 * expected.std() / 2000**0.5)
+    assert found.std() == pytest.approx(expected.std(), rel=0.2)

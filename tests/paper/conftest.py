@@ -46,7 +46,7 @@ def ran(monkeypatch, digits, small_grid):
                 f"methods = {p.methods}", metadata={"tags": ["injected-parameters"]}
             )
             nbformat.write(new_notebook(cells=[cell]), folder / "report.ipynb")
-            on_stored(folder)
+            on_stored(folder, p.methods)
         return 0
 
     for module in (running, reproduce):

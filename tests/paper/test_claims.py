@@ -14,7 +14,7 @@ STORED = [f"A{n}" for n in range(7, 15)] + ["F2", "F4", "F6", "F8", "F9"]
 
 
 def made_up(cell):
-    weak = cell.method in (*grid.BASELINES, "fedmgp")
+    weak = cell.method in (*grid.BASELINES, *grid.PAPER_FORMS, "fedmgp")
     accuracy = 20 + 10 * (cell.alpha or 0) if weak else 60
     tasks = cell.tasks or 5
     metrics = {"average_accuracy": [accuracy] * tasks, "retention": [90] * tasks}
@@ -40,7 +40,7 @@ def made_up(cell):
 def whole(tmp_path_factory):
     root, found = tmp_path_factory.mktemp("whole"), {}
     for cell in grid.cells():
-        if not (cell.model or cell.backbone or cell.epochs):
+        if not (cell.model or cell.backbone or cell.epochs or cell.experiment == "bench"):
             record = found.setdefault(str(cell), records.new(cell.experiment, cell.parameters))
             record["data"] = {"backbone": "net", "notes": [], "fingerprint": "f00d", "split": ""}
             record["results"][cell.method] = made_up(cell)
@@ -153,7 +153,7 @@ def test_an_incomplete_dataset_and_another_machines_times_are_no_evidence(
     note = "This copy of cifar100 has 200 images, not 60,000."
     edit(results, "fedae dataset=cifar100 seed=42", lambda r: r["data"]["notes"].append(note))
     after = verdicts(results)
-    assert (after["A14"][1], after["F8"][1]) == ("119 of 120", "2 of 3")
+    assert (after["A14"][1], after["F8"][1]) == ("239 of 240", "2 of 3")
 
 
 def test_a_missing_folder_is_refused(verdicts, tmp_path):

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import fclkit
+from fclkit import workbook
 from fclkit.reporting.index import build_index
 
 POOLED = "Pooled accuracy (%)"
@@ -133,3 +135,18 @@ def test_a_rare_backbone_names_rows_of_a_wide_or_gappy_table(stored, table, alph
         stored(f"c{alpha}", alpha=alpha, method="afcl", data={"backbone": "vit"})
     first = table().query("Condition == 'α=1'").Method
     assert list(first[:2]) == ["afcl", "afcl, backbone=vit"]
+
+
+def test_seeds_that_draw_their_own_test_part_are_averaged_but_other_rows_are_not(
+    tmp_path, table, digits
+):
+    def save(seed, rows):
+        np.savez(tmp_path / "own.npz", train_x=digits.train_x[rows], train_y=digits.train_y[rows])
+        p = workbook.parameters(dataset=tmp_path / "own.npz", seed=seed, output_dir=tmp_path)
+        workbook.save("afcl", p, fclkit.run(fclkit.Scenario.si_blurry(workbook.load(p), seed=seed)))
+
+    for seed in range(3):
+        save(seed, slice(200))
+    assert table().Seeds.tolist() == [3]
+    save(3, slice(1, 201))
+    assert sorted(table().Seeds) == [1, 3]

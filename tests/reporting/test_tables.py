@@ -141,3 +141,18 @@ def test_latex_compiles_whatever_the_names(stored, tmp_path, drawn, packages):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout
     assert (b"Overfull \\hbox" in done.stdout) == ("graphicx" not in packages)
+
+
+def test_latex_marks_the_best_and_those_that_seeds_cannot_tell_from_it(stored, table, tmp_path):
+    scores = {"best": (60, 70, 80), "near": (61, 68, 80), "under": (59, 69, 79), "joint": (99,) * 3}
+    for method, by_seed in (scores | {"once": (50,)}).items():
+        for seed, accuracy in enumerate(by_seed):
+            stored(f"{method}{seed}", accuracy, method=method, seed=seed)
+    table()
+    text = (tmp_path / "tables/afcl_digits_scores.tex").read_text(encoding="utf-8")
+    marks = {
+        line.split()[0]: line.count("textbf") - line.count("underline")
+        for line in text.splitlines()
+        if " & " in line
+    }
+    assert [marks[name] for name in (*scores, "once")] == [3, -3, 0, 0, 0]

@@ -41,8 +41,9 @@ class ImageFedAvg(FedAvg):
         augmentation = self.augmentation if self.augment else None
         return ImageClassifier(body, setup.classes, setup.generator, augmentation, self.turns)
 
-    def input_scale(self, clients: Sequence[Client]) -> list[Tensor]:
-        return list(self.weights.new_tensor([MEAN, STD]))
+    def agree_on_scale(self, clients: Sequence[Client]) -> list[Any]:
+        self.scale = list(self.weights.new_tensor([MEAN, STD]))
+        return []
 
     def standardised(self, x: Any) -> Any:
         return x  # batch by batch, in the network

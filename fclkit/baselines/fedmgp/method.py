@@ -127,6 +127,9 @@ class FedMGP(Method):
         if self.scoring == "server":
             self.head = self.tune(uploads[0]["head"], self.features(x, queries, self.fused), y)
 
+    def broadcast(self) -> Any:
+        return self.fused
+
     def scores(self, x: LazyImages, client: int | None = None) -> Tensor:
         queries = self.queries(x)
         if client is None and self.scoring == "server":

@@ -1,0 +1,73 @@
+"""Testing after each task on every task so far, and the class-incremental field's metrics.
+
+Papers differ in these formulas, so each is stated. a[t][j] is the accuracy on task j after task t.
+"""
+
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from fclkit.metrics import base
+from fclkit.metrics.base import Evaluation, History, Metric, Snapshot
+
+
+def on_each_task(models: Snapshot) -> dict[str, Any]:
+    return {
+        "tasks": [base.percent(models.right[rows]) for rows in models.test],
+        "seen": base.percent(models.right[np.unique(np.concatenate(models.test))]),
+    }
+
+
+def accuracy_matrix(history: History) -> list[list[float | None]]:
+    """a, with None where j is yet to come."""
+    size = len(history.tasks)
+    return [after["tasks"] + [None] * (size - len(after["tasks"])) for after in history.tasks]
+
+
+def seen_accuracy(history: History) -> list[float]:
+    """After each task, on the test rows of all tasks so far."""
+    return [after["seen"] for after in history.tasks]
+
+
+def forgetting(history: History) -> float | None:
+    """The mean over j < T of a[t][j] − a[T][j], for the best t before T. It can be negative."""
+    *earlier, last = (after["tasks"] for after in history.tasks)
+    falls = [max(row[j] for row in earlier[j:]) - last[j] for j in range(len(earlier))]
+    return fmean(falls) if falls else None
+
+
+def backward_transfer(history: History) -> float | None:
+    """The mean over j < T of a[T][j] − a[j][j]."""
+    *earlier, last = (after["tasks"] for after in history.tasks)
+    return fmean(last[j] - row[j] for j, row in enumerate(earlier)) if earlier else None
+
+
+def _number(name: str, title: str, function: Any, **more: Any) -> Metric:
+    column = title.partition(" (")[0].lower()
+    return Metric(name, title, function, shape="number", column=column, **more)
+
+
+MATRIX = Metric("accuracy_matrix", "Accuracy on each task (%)", accuracy_matrix, shape="matrix")
+FIELD = (
+    _number("incremental_accuracy", "Incremental accuracy (%)", lambda h: fmean(seen_accuracy(h))),
+    _number("forgetting", "Forgetting (points)", forgetting, better=-1),
+    _number("backward_transfer", "Backward transfer (points)", backward_transfer),
+)
+
+EVALUATION = Evaluation(
+    "bench",
+    "The class-incremental benchmark",
+    label_spaces={"all_seen": base.LABEL_SPACES["all_seen"]},
+    metrics=(
+        replace(base.ACCURACY, title="Final accuracy (%)", column="final accuracy"),
+        *FIELD,
+        replace(base.BALANCED, column="balanced accuracy"),
+        base.BY_CLASS,
+        MATRIX,
+        Metric("seen_accuracy", "Accuracy on the classes seen (%)", seen_accuracy),
+    ),
+    test=on_each_task,
+    budgets={"quick": (3, 2), "full": (5, 5)},  # the full one is fed-mammoth's
+)
