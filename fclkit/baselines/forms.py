@@ -39,7 +39,7 @@ class TunedFedProx(TunedFedAvg, FedProx):
 
 @dataclass(eq=False, kw_only=True)
 class TunedEWC(TunedFedAvg, EWC):
-    strength: NonNegative = setting(10.0, candidates=STRENGTHS)
+    strength: NonNegative = setting(0.1, candidates=STRENGTHS)
 
     label = "FedAvg+EWC (features)"
 

@@ -96,6 +96,9 @@ def _train(
         done, weights, moments, draws = saved
         network.load_state_dict(weights)
         adam.load_state_dict(moments)
+        for part, state in adam.state.items():  # the fused step needs them laid out like `part`
+            for name in ("exp_avg", "exp_avg_sq"):
+                state[name] = torch.empty_like(part).copy_(state[name])
         generator.set_state(draws)
     with without_denormals(False), progress.bar(epochs, "extractor", "epoch", done) as bar:
         for epoch in range(done + 1, epochs + 1):

@@ -178,7 +178,8 @@ def _scores(comparison: Comparison) -> Table:
     """Accuracy beside what it cost."""
     runs = comparison.runs
     cells = {_title(metric): _ranked(comparison, metric) for metric in _headline(comparison)}
-    cells |= {COSTS[name]: _last(comparison, name) for name in COSTS if runs[name].notna().any()}
+    unstated = ["bytes_received"] * int(runs.bytes_received.isna().all())
+    cells |= {COSTS[name]: _last(comparison, name) for name in COSTS if name not in unstated}
     machines = pd.Series(map(wording.machine, runs.hardware, runs.device, runs.threads), runs.row)
     letters = {machine: f"M{at}" for at, machine in enumerate(sorted(set(machines)), 1)}
     timing = f"Timed on {machines.iloc[0]}."
@@ -245,7 +246,7 @@ def _with_paper(
     several = rows.condition.nunique() > 1
     cited = pd.DataFrame(
         {
-            "method": f"{method}-paper" if method in forms.TUNED else method,
+            "method": f"{method}-paper" if f"{method}-paper" in set(rows.method) else method,
             "Condition": "the paper's" if several else "",
             "Method": f"{METHODS[method].label.removesuffix(' (features)')} (published)",
             **{f"Task {task}": Stat(value) for task, value in enumerate(values, 1)},

@@ -12,6 +12,7 @@ def test_two_tasks_equal_fedavg_at_strength_0_and_forget_less_above_it(digits):
     scenario = fclkit.Scenario.from_indices(digits, [np.array_split(rows, 2) for rows in halves])
 
     def train(name, **settings):
+        name += "-paper"
         run = fclkit.run(scenario, name, settings={name: settings}, budget=(3, 4))
         return run.models[name].weights, run.results[name]["accuracy_matrix"][-1][0]
 

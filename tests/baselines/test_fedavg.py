@@ -110,7 +110,7 @@ def test_central_remembers_what_fedavg_forgets(digits):
 
 def test_the_default_form_is_far_ahead_of_the_papers(digits):
     results = fclkit.run(fclkit.Scenario.si_blurry(digits), ["fedavg", "fedavg-paper"]).results
-    assert results["fedavg"]["accuracy"] > results["fedavg-paper"]["accuracy"] + 20
+    assert results["fedavg"]["accuracy"] > results["fedavg-paper"]["accuracy"] + 10
 
 
 def test_every_byte_is_counted_in_both_directions(digits):

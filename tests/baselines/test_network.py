@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from fclkit._utils.moments import totals
 from fclkit.baselines.network import Classifier, LinearClassifier, column_scale, standardise
 
 
@@ -20,9 +21,10 @@ def test_fisher_is_the_expected_squared_gradient_of_each_row(network):
 def test_columns_lose_their_units():
     x = torch.randn(50, 3, generator=torch.Generator().manual_seed(0))
     other = x * torch.tensor([1e-25, 1.0, 1e25]) + torch.tensor([0.0, 9.0, 0.0])
+    parts = [totals(part) for part in other.split([1, 9, 40])]
     z = (x - x.mean(0)) / x.std(0, correction=0)
     expected = z.sign() * (1 + z.abs()).log()
-    torch.testing.assert_close(standardise(other, *column_scale(other)), expected)
+    torch.testing.assert_close(standardise(other, *column_scale(parts)), expected)
 
 
 @pytest.mark.parametrize(
@@ -30,4 +32,4 @@ def test_columns_lose_their_units():
     [([[0.1, 0], [0.1, 4], [0.1, 0], [0.1, 4]], [2, 2]), ([[3, -5]], [5, 5]), ([[0, 0]], [1, 1])],
 )
 def test_a_constant_column_borrows_a_spread(rows, spread):
-    assert column_scale(torch.tensor(rows, dtype=torch.float32))[1].tolist() == spread
+    assert column_scale([totals(torch.tensor([row], dtype=torch.float32)) for row in rows])[1].tolist() == spread

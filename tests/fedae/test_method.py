@@ -75,7 +75,8 @@ def test_the_server_never_sees_a_real_sample(trained_students, scaling):
     for index in range(2):
         uploads = method.client_step(CLIENTS, at(index))
         for upload in uploads:
-            assert upload.keys() == {"classes", "weights"}
+            once = {"totals"} if scaling == "logistic" and not index else set()
+            assert upload.keys() == {"classes", "weights"} | once
             assert {weights.shape for weights in upload["weights"]} == {(method.shape.size,)}
         # An object that never met a client's rows reaches the same model from the uploads.
         server.setup.generator.set_state(method.setup.generator.get_state())
@@ -246,8 +247,8 @@ def test_a_drawn_score_averages_to_the_expected_loss_and_leaves_training_alone()
         play(method)
     assert torch.equal(plain.shared[0].weights, drawing.shared[0].weights)
     x = CLIENTS[0].x[:1].expand(4000, -1)
-    found = -drawing.scores(x)[:, 0]
+    found = -drawing.scores(x)[:, 0].numpy()
     noise = torch.randn(4000, SMALL["latent"], generator=torch.Generator().manual_seed(1))
-    expected = plain.shared[0].loss(plain.scaled(x), noise)
+    expected = plain.shared[0].loss(plain.scaled(x), noise).double().numpy()
     assert found.mean() == pytest.approx(expected.mean(), abs=4 * expected.std() / 2000**0.5)
     assert found.std() == pytest.approx(expected.std(), rel=0.2)
