@@ -69,7 +69,7 @@ class Method(Protocol):
     reads : sequence of paths
         Files that it reads, such as weights. A cached result lapses when one of them changes.
     candidates : dict, optional
-        For `fclkit.tuning`: the values to search for some of its arguments, in rising order.
+        For `fclkit.tuning`: the values to search for some of its arguments.
     keeps, sends : str
         What it stores between rounds, and what a client uploads, in words.
     takes : {"features", "standardised", "blocks", "images"}, default="features"
@@ -137,7 +137,7 @@ class Method(Protocol):
         `x` is of the same kind as a client's.
         """
 
-    def broadcast(self) -> Any:
+    def sent_back(self) -> Any:
         """Optional: what each of this round's clients is sent back, nested like an upload."""
         return None
 

@@ -1,10 +1,15 @@
 """`fclkit.sweep`: `fclkit run` from Python."""
 
 import inspect
+import io
 import os
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -39,8 +44,9 @@ def sweep(notebook: StrPath, out: StrPath | None = None, **parameters: Any) -> p
         Where the reports and their index go, with its tables as CSV and LaTeX.
     **parameters
         The notebook's. A list sweeps, and several lists multiply. `methods` and the lists of a
-        table's columns are one value, and a list of lists sweeps them. `methods` may hold your
-        own classes. A method's setting is swept as `**{"fedprox.mu": [0.1, 1]}`.
+        table's columns are one value, and a list of lists sweeps them. Any other list, such as
+        a `class_order` of labels, goes inside a list. `methods` may hold your own classes.
+        A method's setting is swept as `**{"fedprox.mu": [0.1, 1]}`.
 
     Returns
     -------
@@ -64,9 +70,16 @@ def sweep(notebook: StrPath, out: StrPath | None = None, **parameters: Any) -> p
         ran.setdefault(folder.relative_to(root).as_posix(), set()).update(methods)
 
     with tempfile.TemporaryDirectory(prefix="fclkit-") as scratch:
-        axes = {name: _axis(name, _plain(value, scratch)) for name, value in parameters.items()}
+        classes: dict[str, type] = {}
+
+        @cache
+        def as_file(method: type) -> str:
+            classes[spec := _as_file(method, scratch)] = method
+            return spec
+
+        axes = {name: _axis(name, _plain(value, as_file)) for name, value in parameters.items()}
         jobs = plan_values(os.fspath(notebook), axes)
-        failed = runner.run_all(jobs, root, on_stored=on_stored)
+        failed = runner.run_all(jobs, root, on_stored=on_stored, classes=classes)
     note(f"The index is {stored.index(root)}")
     if failed:
         raise FclkitError(
@@ -86,16 +99,16 @@ def _axis(name: str, value: Any) -> list[Any]:
     return [value] if is_one else value
 
 
-def _plain(value: Any, scratch: str) -> Any:
+def _plain(value: Any, as_file: Callable[[type], str]) -> Any:
     """What papermill can write into a cell. A class becomes a file that the kernel imports."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple | range):
-        return [_plain(each, scratch) for each in value]
+        return [_plain(each, as_file) for each in value]
     if isinstance(value, dict):
-        return {key: _plain(each, scratch) for key, each in value.items()}
+        return {key: _plain(each, as_file) for key, each in value.items()}
     if inspect.isclass(value):
-        return _as_file(value, scratch)
+        return as_file(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if not isinstance(value, str | int | float | None):
@@ -106,16 +119,24 @@ def _plain(value: Any, scratch: str) -> Any:
     return value
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # Code that names both `torch` and `.classes` drags in `torch.classes`, an odd module.
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:
+            return import_module, (value.__name__,)
+        return super().reducer_override(value)
+
+
 def _as_file(method: type, scratch: str) -> str:
-    name = method.__name__
+    name, pickled = method.__name__, io.BytesIO()
     try:
-        pickled = cloudpickle.dumps(method)
+        _Pickler(pickled).dump(method)
     except Exception as error:
         raise FclkitError(
             f"{name} cannot be sent to another process: {error}. Put it in a file, and name it "
             f"as my_file.py:{name}."
         ) from error
     path = Path(tempfile.mkdtemp(dir=scratch), f"{name}.py")
-    text = MODULE.format(path=sys.path, name=name, pickled=pickled, source=code_digest(method))
-    path.write_text(text, encoding="utf-8")
+    parts = {"pickled": pickled.getvalue(), "source": code_digest(method)}
+    path.write_text(MODULE.format(path=sys.path, name=name, **parts), encoding="utf-8")
     return f"{path}:{name}"

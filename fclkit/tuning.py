@@ -38,7 +38,7 @@ def tune(scenario: Scenario, method: Any, **how: Any) -> dict[str, Any]:
     """The best settings, and every trial. `scenario` splits held-out rows; `how` is for `run`.
 
     One setting moves at a time, until none gains. A number walks through its candidates, up and
-    then down, until it does worse, so the best one has a worse trial on either side.
+    then down, until it does worse, or until they end.
     """
     free, called = catalog.candidates(method), catalog.settings_key(method)
     if not free:
@@ -46,35 +46,37 @@ def tune(scenario: Scenario, method: Any, **how: Any) -> dict[str, Any]:
             f"{called} has nothing to tune. Give a class of your own an attribute such as "
             'candidates = {"step": [0.01, 0.1, 1]}.'
         )
-    trials: dict[tuple[Any, ...], dict[str, Any]] = {}
+    trials: dict[str, dict[str, Any]] = {}
+    budget: dict[str, Any] = {}
 
     def accuracy(settings: dict[str, Any]) -> float:
-        if (key := tuple(settings.values())) not in trials:
-            done = run(scenario, [method], settings={called: settings}, cache=True, **how)
-            (trials[key],) = done.results.values()
-            note(f"{trials[key]['accuracy']:6.2f}  {_words(called, settings)}")
-        return trials[key]["accuracy"]
+        if (words := _words(called, settings)) not in trials:
+            try:
+                done = run(scenario, [method], settings={called: settings}, cache=True, **how)
+                (result,) = done.results.values()
+                budget.update(rounds=result["budget"]["rounds"], epochs=result["budget"]["epochs"])
+            except FclkitError as error:  # such as training that diverges
+                if not trials:
+                    raise
+                note(str(error))
+                result = {"accuracy": 0.0}
+            trials[words] = {"settings": settings, "accuracy": round(result["accuracy"], 2)}
+            note(f"{result['accuracy']:6.2f}  {words}")
+        return trials[words]["accuracy"]
 
     best, before = {name: default for name, (default, _) in free.items()}, None
     while best != before:
         before = best
         for name, (_, values) in free.items():
             tried = [best]
+            accuracy(best)
             for way in _ways(best[name], values):
                 for value in way:
                     tried.append(best | {name: value})
                     if accuracy(tried[-1]) < max(map(accuracy, tried)):
                         break
             best = max(tried, key=accuracy)
-    budget = trials[tuple(best.values())]["budget"]
-    return {
-        "settings": best,
-        "budget": {"rounds": budget["rounds"], "epochs": budget["epochs"]},
-        "trials": [
-            {"settings": dict(zip(free, key, strict=True)), "accuracy": round(done["accuracy"], 2)}
-            for key, done in trials.items()
-        ],
-    }
+    return {"settings": best, "budget": budget, "trials": list(trials.values())}
 
 
 def _ways(value: Any, values: Sequence[Any]) -> list[Sequence[Any]]:

@@ -30,7 +30,7 @@ from fclkit.errors import FclkitError, unknown
 from fclkit.reporting import records
 from fclkit.reporting.inputs import check_devices
 from fclkit.reporting.notebooks import assignments, find
-from fclkit.reporting.parameters import READING, TYPES
+from fclkit.reporting.parameters import OUR_TYPES, READING, TYPES
 from fclkit.reporting.parameters import check as check_parameters
 
 if TYPE_CHECKING:
@@ -84,6 +84,7 @@ def parameters_of(notebook: str, scope: Mapping[str, Any], **further: Any) -> Si
     If you add a parameter to your copy of the notebook, pass it as a keyword.
     """
     own = {name: scope[name] for name in find(notebook).defaults if name in scope}
+    own |= check_parameters({k: v for k, v in own.items() if k in OUR_TYPES}, OUR_TYPES)
     return parameters(**own | further)
 
 

@@ -45,10 +45,15 @@ def test_each_condition_has_its_own_verdict():
 def test_what_cannot_be_paired_is_refused():
     results = frame(a={1: [1, 2, 3]}, b={1: [1, 2, 4]}, c={2: [1, 2, 3]})
     with pytest.raises(FclkitError, match="two results for one seed"):
-        fclkit.compare(pd.concat([results, results[:1]]), "a", "b")
+        fclkit.compare(pd.concat([results, results[:1].assign(accuracy=9)]), "a", "b")
     with pytest.raises(FclkitError, match="no common seed"):
         fclkit.compare(results, "a", "c")
     with pytest.raises(FclkitError, match="'d'"):
         fclkit.compare(results, "a", "d")
     with pytest.raises(FclkitError, match="DataFrame"):
         fclkit.compare({}, "a", "b")
+
+
+def test_a_mere_repeat_counts_once():
+    results = frame(a={1: [1, 2, 3]}, b={1: [1, 2, 4]})
+    assert fclkit.compare(pd.concat([results] * 2), "a", "b").seeds.tolist() == [3]

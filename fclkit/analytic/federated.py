@@ -55,7 +55,7 @@ class ClosedForm(Recipe, Method):
         scores[:, labels] = solution.head.scores(self.features(x))
         return scores
 
-    def broadcast(self) -> Any:
+    def sent_back(self) -> Any:
         return self.solution.head  # to predict with: training needs nothing back
 
     def state(self) -> Any:

@@ -80,7 +80,7 @@ class FedAvg(Method):
         _, logits = self.network.outputs(weights, self.standardised(x))
         return logits.masked_fill_(~self.seen, -torch.inf)
 
-    def broadcast(self) -> Any:
+    def sent_back(self) -> Any:
         return self.weights, self.scale if self.totals else None
 
     def state(self) -> dict[str, Any]:

@@ -115,8 +115,8 @@ class FedSpace(FedAvg):
         self.prototypes = self.prototypes.lerp(sums / rows.clamp_min(1)[:, None], blend[:, None])
         self.known = self.known | (rows > 0)
 
-    def broadcast(self) -> Any:
-        return super().broadcast(), self.prototypes[self.known], self.radius
+    def sent_back(self) -> Any:
+        return super().sent_back(), self.prototypes[self.known], self.radius
 
 
 def representation_loss(features: Tensor, y: Tensor, real: Tensor, others: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class Log:
     steps: int = 0
     runtime_s: float = 0.0
     bytes_sent: int = 0
-    bytes_received: int | None = None  # if the method says what it broadcasts
+    bytes_received: int | None = None  # if the method says what it sends back
     bytes_stored: int | None = None
     tasks: list[dict[str, Any]] = field(default_factory=list)  # accuracies and runtime, after each
     predictions: Tensor = field(default_factory=Tensor)  # the global model's, after the last
@@ -159,8 +159,8 @@ def _round(trial: Trial, step: Step, log: Log) -> None:
     del clients  # their rows would add to the server's peak
     with _timed(log, trial.device):
         method.server_step(uploads, this_round)
-    if implements(method, "broadcast"):
-        log.bytes_received = (log.bytes_received or 0) + len(uploads) * _nbytes(method.broadcast())
+    if implements(method, "sent_back"):
+        log.bytes_received = (log.bytes_received or 0) + len(uploads) * _nbytes(method.sent_back())
 
 
 def _end_task(trial: Trial, so_far: list[Step], log: Log) -> None:

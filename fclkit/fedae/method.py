@@ -128,7 +128,7 @@ class FedAE(Method):
         scale = self.scale if "totals" in uploads[0] else None
         self.news = [self.shared[label].weights for label in received], scale
 
-    def broadcast(self) -> Any:
+    def sent_back(self) -> Any:
         return self.news
 
     def _fusion_student(self, vaes: list[VAE], previous: VAE | None, name: str) -> Student:

@@ -29,18 +29,24 @@ def by_seed(results: pd.DataFrame, metric: str, *further: str) -> pd.DataFrame:
         raise FclkitError("Give the DataFrame of fclkit.sweep or fclkit.results, with its seeds.")
     for name in {metric, *further} - set(results):
         raise unknown("column", name, results)
+    if len(results) and not pd.api.types.is_numeric_dtype(results[metric]):
+        raise FclkitError(f"The column {metric} does not hold numbers. Name a metric.")
+    for name in {"method", "label", "seed"}.intersection(further):
+        raise FclkitError(f"The {name} is no parameter to draw against. Name another column.")
+    results = results.dropna(subset=list(further))
     # The parameters end where the metrics begin.
     leading = takewhile(lambda name: name not in ("accuracy", "task"), results)
     varying = [name for name in leading if results[name].astype(str).nunique(dropna=False) > 1]
     apart = [name for name in varying if name not in ("run", "seed", "fingerprint")]
     keys = list(dict.fromkeys(["method", "label", *apart, *further]))
     frame = results[[*keys, "seed"]].map(lambda cell: str(cell) if isinstance(cell, list) else cell)
-    if (twice := frame.duplicated()).any():
+    frame = frame.assign(value=results[metric].to_numpy()).drop_duplicates()  # a mere repeat
+    if (twice := frame.duplicated([*keys, "seed"])).any():
         raise FclkitError(
             f"{frame.label[twice].iloc[0]} has two results for one seed under one condition. Keep "
             "one, by filtering the rows on `run`, `settings`, `epochs` or `task`."
         )
-    return frame.assign(value=results[metric].to_numpy()).set_index([*keys, "seed"]).value.unstack()
+    return frame.set_index([*keys, "seed"]).value.unstack()
 
 
 def compare(results: pd.DataFrame, a: str, b: str, metric: str = "accuracy") -> pd.DataFrame:
@@ -73,7 +79,7 @@ def compare(results: pd.DataFrame, a: str, b: str, metric: str = "accuracy") -> 
     0        2.33  0.9  3.77      3  A is higher
     """
     by_seed(results[:0] if isinstance(results, pd.DataFrame) else results, metric)
-    sides = [(results.method == name) | (results.label == name) for name in (a, b)]
+    sides = [(results.method == str(name)) | (results.label == str(name)) for name in (a, b)]
     for name, side in zip((a, b), sides, strict=True):
         if not side.any():
             raise unknown("method", name, results.method.unique())

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
@@ -10,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from fclkit._utils import devices
-from fclkit._utils.checks import Count, Whole, check
 from fclkit.data.dataset import Dataset
 from fclkit.experiment.running import named_budget, run
 from fclkit.fedae import published
@@ -76,22 +74,16 @@ STEPS: list[tuple[str, dict[str, Any], bool]] = [
 
 def chosen(p: Any) -> Protocol:
     """The protocol that `p` names, with the switches that it sets."""
-    name = check("protocol", p.protocol, Literal["ours", "authors"])
-    check("ladder", p.ladder, Whole)
-    switches = {
-        "extractor": check("extractor", p.extractor, Extractor | None),
-        "local_test": check("local_test", p.local_test, LocalTest | None),
-        "overlap": p.overlap,
-        **(p.settings or {}).get("fedae", {}),
-    }
+    switches = {"extractor": p.extractor, "local_test": p.local_test, "overlap": p.overlap}
+    switches |= (p.settings or {}).get("fedae", {})
     given = {name: value for name in vars(OURS) if (value := switches.get(name)) is not None}
-    return replace(AUTHORS if name == "authors" else OURS, **given)
+    return replace(AUTHORS if p.protocol == "authors" else OURS, **given)
 
 
 def _extractor_budget(p: Any) -> tuple[int, int]:
     full = ON_A_CPU if devices.resolve(p.device).type == "cpu" else ON_A_CARD
     epochs, side = QUICK if named_budget(p.budget, p.dataset) == "quick" else full
-    return check("extractor_epochs", p.extractor_epochs, Count | None) or epochs, p.size or side
+    return p.extractor_epochs or epochs, p.size or side
 
 
 def tested_on_own_rows(scenario: Scenario) -> Scenario:
@@ -123,9 +115,12 @@ def tested_on_own_rows(scenario: Scenario) -> Scenario:
 
 def ladder(p: Any, load: Load, **how: Any) -> list[dict[str, Any]]:
     """FedAE's task-aware Tables 5 and 6 at each step, on the first `p.ladder` tasks."""
-    rows, last, given = [], AUTHORS, (p.settings or {}).get("fedae")
+    rows: list[dict[str, Any]] = []
+    last, given = chosen(p), (p.settings or {}).get("fedae")
     for words, switch, goes_on in STEPS:
         protocol = replace(last, **switch)
+        if rows and protocol == last:  # the user has thrown this switch already
+            continue
         whole = protocol.scenario(p, load)
         opening = replace(whole, train=whole.train[: p.ladder], test=whole.test[: p.ladder])
         done = run(opening, "fedae", settings={"fedae": protocol.settings(given)}, **how)
@@ -152,5 +147,5 @@ def beside_the_paper(results: dict[str, Any]) -> pd.DataFrame:
 
 def committed() -> dict[str, Any]:
     """The result.json of our run of the authors' protocol on CIFAR-100."""
-    (path,) = Path(notebooks.COMMITTED, "fedae").glob(f"*protocol=authors/{records.RESULT}")
-    return records.read(path)
+    folder = "cifar100_alpha=1_tasks=5_clients=3_seed=42_protocol=authors"
+    return records.read(notebooks.COMMITTED / "fedae" / folder / records.RESULT)

@@ -62,7 +62,7 @@ def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
 def _split(experiment: str, given: Mapping[str, Any]) -> Hashable:
     values = {**_defaults(experiment), **given}
     conditions = identity.conditions(experiment, values | {"tasks": values["tasks"] or 5})
-    return experiment, identity.folder_name(conditions), values["model"]
+    return experiment, identity.folder_name(conditions), values.get("model")
 
 
 @cache

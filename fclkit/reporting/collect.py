@@ -82,6 +82,7 @@ def tidy(frame: pd.DataFrame, by_task: bool = False) -> pd.DataFrame:
     every = [name for each in metrics.EVALUATIONS.values() for name in measures(each)]
     taken = {name: f"parameters.{name}" for name in (*NAMES, *TRAINING, *every, "task")}
     parameters = pd.DataFrame(list(frame.parameters)).rename(columns=taken)
+    parameters = parameters.fillna(identity.IMPLIED)  # which older results do not state
     in_words = frame.settings.map(lambda its: " ".join(f"{k}={its[k]}" for k in sorted(its)))
     settings = pd.DataFrame(
         {f"{run.method}.{name}": value for name, value in run.settings.items()}

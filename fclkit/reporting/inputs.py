@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -36,8 +36,11 @@ def check_devices(names: Iterable[str | None]) -> None:
         resolve(str(name))
 
 
-def check(jobs: list[NotebookJob]) -> None:
-    """Backbones and users' methods. Torch is imported only if there is one to check."""
+def check(jobs: list[NotebookJob], classes: Mapping[str, type] = {}) -> None:
+    """Backbones and users' methods. Torch is imported only if there is one to check.
+
+    `classes` stand in for the files that hold their pickles. Loading one here would alter it.
+    """
     for backbone in {job.value("backbone") for job in jobs} - {None}:
         check_backbone(backbone)
     for job in jobs:
@@ -47,7 +50,7 @@ def check(jobs: list[NotebookJob]) -> None:
             settings = dict((job.value("settings") or {}).get(catalog.settings_key(spec), {}))
             settings.pop(catalog.EPOCHS, None)
             try:
-                catalog.build_method(spec, settings)
+                catalog.build_method(classes.get(spec, spec), settings)
             except FclkitError:
                 raise
             except Exception as error:

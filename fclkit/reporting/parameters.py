@@ -23,6 +23,12 @@ def _folder(name: str) -> str:
     return str(path)
 
 
+def _file(name: str) -> str:
+    if not os.path.isfile(path := Path(name).expanduser()):  # noqa: PTH113
+        raise FclkitError(f"There is no file {name}. Check the path.")
+    return str(path)
+
+
 Folder = Annotated[Name, AfterValidator(_folder)]
 
 # None, where it is allowed, means "choose for me". The catalog checks `methods` and `settings`.
@@ -53,6 +59,16 @@ TYPES: dict[str, Any] = {
     "rounds": Count | None,
     "seed": checks.Seed,
     "tasks": checks.Tasks | None,
+}
+# Only in our own notebooks, and in copies of them: a user's may mean other things by these.
+OUR_TYPES: dict[str, Any] = {
+    "class_order": checks.Seed | list[int | float | str] | None,
+    "extractor": Literal["frozen", "scratch"] | None,
+    "extractor_epochs": Count | None,
+    "ladder": checks.Whole,
+    "local_test": Literal["test", "training"] | None,
+    "protocol": Literal["ours", "authors"],
+    "split": Annotated[Name, AfterValidator(_file)] | None,
 }
 # These hold only where a notebook is known to read its data by them, since a user's own
 # notebook may mean something else by `size` or `task`.

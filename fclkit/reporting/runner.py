@@ -1,7 +1,7 @@
 """Running a sweep: skip what is finished, start the rest, and store each outcome."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future, as_completed
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -27,12 +27,13 @@ def run_all(
     scheduler: str | None = None,
     force: bool = False,
     on_stored: Callable[[Path, list[str]], None] = lambda folder, methods: None,
+    classes: Mapping[str, type] = {},
 ) -> int:
     """Run `jobs` into `root`, and return how many of them failed.
 
     `on_stored` hears of the folder and the methods of each run that is finished, now or before.
     """
-    inputs.check(jobs)
+    inputs.check(jobs, classes)
     finished = {} if force else _finished(root)
     stamped = [(job, inputs.stamp(job)) for job in jobs]
     left = [(job, stamp) for job, stamp in stamped if stamp is None or stamp not in finished]

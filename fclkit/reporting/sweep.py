@@ -98,7 +98,8 @@ def _takes(notebook: Notebook) -> list[str]:
 def _types(notebook: Notebook) -> dict[str, Any]:
     if not notebook.follows_rules:
         return {}
-    return (parameters.READING if notebook.loads else {}) | parameters.TYPES
+    ours = parameters.OUR_TYPES if "workbook.parameters_of(" in notebook.text else {}
+    return (parameters.READING if notebook.loads else {}) | parameters.TYPES | ours
 
 
 def _sweep(notebook: Notebook, name: str, text: str) -> list[str]:

@@ -90,7 +90,7 @@ def usual_tasks(data: Dataset) -> int:
 def _ordered(classes: np.ndarray, order: Any) -> np.ndarray:
     if order is None:
         return classes
-    if np.ndim(order) == 0:
+    if isinstance(order, str) or not np.iterable(order):
         return np.random.RandomState(check("class_order", order, Seed)).permutation(classes)
     names, given = classes.astype(str).tolist(), [str(label) for label in order]
     if sorted(given) != sorted(names):

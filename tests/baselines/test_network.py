@@ -32,4 +32,7 @@ def test_columns_lose_their_units():
     [([[0.1, 0], [0.1, 4], [0.1, 0], [0.1, 4]], [2, 2]), ([[3, -5]], [5, 5]), ([[0, 0]], [1, 1])],
 )
 def test_a_constant_column_borrows_a_spread(rows, spread):
-    assert column_scale([totals(torch.tensor([row], dtype=torch.float32)) for row in rows])[1].tolist() == spread
+    assert (
+        column_scale([totals(torch.tensor([row], dtype=torch.float32)) for row in rows])[1].tolist()
+        == spread
+    )

@@ -12,7 +12,7 @@ from fclkit.reporting import notebooks
 
 
 def parameters(**given):
-    return workbook.parameters(**notebooks.find("fedae").defaults | given)
+    return workbook.parameters_of("fedae", notebooks.find("fedae").defaults | given)
 
 
 def rows(x):
@@ -40,7 +40,7 @@ def test_a_switch_overrides_its_protocol():
     assert chosen == replace(authors.OURS, local_test="training", score="draw")
     assert chosen.settings(given["fedae"]) == {"hidden": 8, "score": "draw"}
     with pytest.raises(FclkitError, match="authors"):
-        authors.chosen(parameters(protocol="author"))
+        parameters(protocol="author")
 
 
 def test_the_ladder_starts_at_the_authors_run_and_ends_at_ours(monkeypatch):

@@ -139,3 +139,8 @@ def test_our_rules_leave_a_foreign_notebook_alone(write_notebook):
 def test_namesakes_cannot_overwrite_each_other(write_notebook):
     with pytest.raises(FclkitError, match="Rename one"):
         plan([write_notebook("a/n.ipynb", "x = 1"), write_notebook("b/n.ipynb", "x = 2")])
+
+
+@pytest.mark.parametrize(("text", "orders"), [("[2,0,1]", [[2, 0, 1]]), ("none,7", [None, 7])])
+def test_a_class_order_is_a_list_a_number_or_none(text, orders):
+    assert [job.given["class_order"] for job in plan(["bench", f"class_order={text}"])] == orders

@@ -127,7 +127,7 @@ class FedMGP(Method):
         if self.scoring == "server":
             self.head = self.tune(uploads[0]["head"], self.features(x, queries, self.fused), y)
 
-    def broadcast(self) -> Any:
+    def sent_back(self) -> Any:
         return self.fused
 
     def scores(self, x: LazyImages, client: int | None = None) -> Tensor:
