@@ -65,6 +65,8 @@ def tune(scenario: Scenario, method: Any, **how: Any) -> dict[str, Any]:
         return trials[words]["accuracy"]
 
     best, before = {name: default for name, (default, _) in free.items()}, None
+    # Else a harmful term can survive, because the other settings have bent around it.
+    switched_off = [best | {name: 0 * v} for name, (v, values) in free.items() if v and 0 in values]
     while best != before:
         before = best
         for name, (_, values) in free.items():
@@ -76,6 +78,7 @@ def tune(scenario: Scenario, method: Any, **how: Any) -> dict[str, Any]:
                     if accuracy(tried[-1]) < max(map(accuracy, tried)):
                         break
             best = max(tried, key=accuracy)
+        best = max([best, *switched_off], key=accuracy)
     return {"settings": best, "budget": budget, "trials": list(trials.values())}
 
 

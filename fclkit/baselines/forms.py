@@ -1,6 +1,6 @@
 """The baselines on features, in two forms: the best that we found, and that of the papers' code.
 
-The defaults here are what tuning chose on CIFAR-100. A dataset in tuned.json has its own.
+The defaults here are where tuning starts. A dataset in tuned.json has its own values.
 """
 
 from dataclasses import dataclass

@@ -42,6 +42,7 @@ class FedAE(Method):
     latent: Size = setting(128, "paper")
     scaling: Literal["logistic", "none"] = setting("logistic")
     score: Literal["mean", "draw"] | None = setting(None)  # by default "mean"
+    latents: Literal["gaussian", "uniform"] | None = setting(None)  # by default "gaussian"
 
     label = "FedAE"
     version = 1
@@ -137,10 +138,13 @@ class FedAE(Method):
         return Student(start, self._pseudo_samples(teachers), teachers, self._draw(SEEDS), name)
 
     def _pseudo_samples(self, vaes: Sequence[VAE]) -> Tensor:
-        """What each decoder makes of the same Gaussian latents."""
-        size = (self.pseudo_samples, self.shape.latent)
-        z = torch.randn(size, generator=self.setup.generator).to(self.setup.device)
-        return torch.cat([vae.decode(z) for vae in vaes])
+        """What each decoder makes of the same latents."""
+        z, generator = torch.empty(self.pseudo_samples, self.shape.latent), self.setup.generator
+        if self.latents == "uniform":
+            z.uniform_(-1, 1, generator=generator)
+        else:
+            z.normal_(generator=generator)
+        return torch.cat([vae.decode(z.to(self.setup.device)) for vae in vaes])
 
     def _draw(self, below: int) -> int:
         return int(torch.randint(below, (), generator=self.setup.generator))

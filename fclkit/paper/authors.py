@@ -35,10 +35,11 @@ class Protocol:
     score: str | None = None
     scaling: str = "logistic"
     personalize: bool = True
+    latents: str | None = None
 
     def settings(self, given: dict[str, Any] | None) -> dict[str, Any]:
         """FedAE's `given` settings, and those of these switches that are not ours."""
-        names = ("score", "scaling", "personalize")
+        names = ("score", "scaling", "personalize", "latents")
         own = {name: getattr(self, name) for name in names}
         kept = {name: value for name, value in (given or {}).items() if name not in own}
         return kept | {name: value for name, value in own.items() if value != getattr(OURS, name)}
@@ -64,6 +65,7 @@ AUTHORS = Protocol(extractor="scratch", local_test="training", score="draw", sca
 STEPS: list[tuple[str, dict[str, Any], bool]] = [
     ("the authors' protocol", {}, True),
     ("aside: replace, in place of distillation", {"personalize": False}, False),
+    ("aside: pseudo-samples from uniform latents", {"latents": "uniform"}, False),
     ("aside: no overlap between clients", {"overlap": False}, False),
     ("tested on test rows", {"local_test": "test"}, True),
     ("scored at the latent mean", {"score": None}, True),
@@ -113,19 +115,24 @@ def tested_on_own_rows(scenario: Scenario) -> Scenario:
     return replace(scenario, data=tested, train=train, test=test, notes=(*scenario.notes, note))
 
 
-def ladder(p: Any, load: Load, **how: Any) -> list[dict[str, Any]]:
-    """FedAE's task-aware Tables 5 and 6 at each step, on the first `p.ladder` tasks."""
+def ladder(p: Any, load: Load, top: dict[str, Any], **how: Any) -> list[dict[str, Any]]:
+    """FedAE's task-aware Tables 5 and 6 at each step, on the first `p.ladder` tasks.
+
+    `top` is FedAE's result under the protocol that `p` asks for, where the ladder starts.
+    """
     rows: list[dict[str, Any]] = []
-    last, given = chosen(p), (p.settings or {}).get("fedae")
+    last, given, result = chosen(p), (p.settings or {}).get("fedae"), top
     for words, switch, goes_on in STEPS:
         protocol = replace(last, **switch)
         if rows and protocol == last:  # the user has thrown this switch already
             continue
         whole = protocol.scenario(p, load)
         opening = replace(whole, train=whole.train[: p.ladder], test=whole.test[: p.ladder])
-        done = run(opening, "fedae", settings={"fedae": protocol.settings(given)}, **how)
-        tables = done.results["fedae"]["task_aware"]
-        means = {name: fmean(tables[name]) for name in ("local_current", "global_current")}
+        if rows:
+            settings = {"fedae": protocol.settings(given)}
+            result = run(opening, "fedae", settings=settings, **how).results["fedae"]
+        names = ("local_current", "global_current")
+        means = {name: fmean(result["task_aware"][name][: p.ladder]) for name in names}
         tested = sum(len(own) for task in opening.test for own in task)
         rows.append({"step": words, "tasks": opening.tasks, "test_rows": tested, **means})
         last = protocol if goes_on else last

@@ -9,6 +9,7 @@ from fclkit import FclkitError, Scenario
 from fclkit._utils import trees
 from fclkit.fedae import stacked
 from fclkit.fedae.method import FedAE
+from fclkit.fedae.vae import VAE
 from fclkit.method import Client, Round, Setup
 
 SMALL = {"hidden": 16, "latent": 4, "pseudo_samples": 20, "lr": 0.01}
@@ -252,3 +253,11 @@ def test_a_drawn_score_averages_to_the_expected_loss_and_leaves_training_alone()
     expected = plain.shared[0].loss(plain.scaled(x), noise).double().numpy()
     assert found.mean() == pytest.approx(expected.mean(), abs=4 * expected.std() / 2000**0.5)
     assert found.std() == pytest.approx(expected.std(), rel=0.2)
+
+
+@pytest.mark.parametrize(("latents", "variance"), [(None, 1), ("uniform", 1 / 3)])
+def test_the_latents_of_pseudo_samples(monkeypatch, latents, variance):
+    drawn, decode = [], VAE.decode
+    monkeypatch.setattr(VAE, "decode", lambda vae, z: drawn.append(z) or decode(vae, z))
+    play(started(epochs=1, pseudo_samples=500, latents=latents))
+    assert float(drawn[0].var()) == pytest.approx(variance, rel=0.1)

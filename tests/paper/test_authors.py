@@ -50,11 +50,15 @@ def test_the_ladder_starts_at_the_authors_run_and_ends_at_ours(monkeypatch):
     small = {"fedae": {"hidden": 8, "latent": 4, "pseudo_samples": 8}}
     p = parameters(protocol="authors", settings=small)
     load = cache(partial(workbook.load, p))
-    steps = authors.ladder(p, load, budget=(2, 2))
-    for step, protocol in ((steps[0], authors.AUTHORS), (steps[-1], authors.OURS)):
+
+    def whole(protocol):
         settings = {"fedae": protocol.settings(small["fedae"])}
         run = fclkit.run(protocol.scenario(p, load), "fedae", settings=settings, budget=(2, 2))
-        assert step["global_current"] == run.results["fedae"]["task_aware"]["global_current"][0]
+        return run.results["fedae"]
+
+    steps = authors.ladder(p, load, whole(authors.AUTHORS), budget=(2, 2))
+    for step, protocol in ((steps[0], authors.AUTHORS), (steps[-1], authors.OURS)):
+        assert step["global_current"] == whole(protocol)["task_aware"]["global_current"][0]
     assert len({step["local_current"] for step in steps}) > 4
 
 
