@@ -8,12 +8,21 @@ import numpy as np
 import pytest
 
 from fclkit.fedae import published
-from fclkit.paper import grid, stored
+from fclkit.paper import authors, stored
 from fclkit.paper.published import stored as published_rows
 
 ROOT = Path(__file__).parents[1]
 FIGURE = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
-ROWS = ["afcl-plus", "lda", "afcl", "fedae", *grid.BASELINES, "central"]
+BASELINES = ["glfc", "fedspace", "fedprox", "fedavg", "ewc"]
+ROWS = [
+    "afcl-plus",
+    "lda",
+    "afcl",
+    "fedae",
+    *BASELINES,
+    *(f"{b}-paper" for b in BASELINES),
+    "central",
+]
 TABLES = {"afcl": ["cifar100", "tiny-imagenet"], "fedae": ["cifar100", "cifar10", "mnist"]}
 RUNS = {"afcl": 12, "fedae": 3}
 
@@ -84,11 +93,14 @@ def fedae(runs):
     cited = {name: np.mean(rows["fedae"]) for name, rows in published.FEDAE_TABLES.items()}
     assert np.ptp(curve("task_aware.local_first")) < 0.05
     yield f"{local.mean():.1f}"
-    for method in ("fedae", "central", "fedavg"):
+    for method in ("fedae", "central", "fedavg-paper"):
         first = curve("all_seen.local_first", method)
         yield f"{first[0] - first[-1]:.1f}"
     yield f"{(local - curve('task_aware.global_current')).mean():.1f}"
     yield f"{cited['global_current'] - cited['local_current']:.1f}"
+    theirs = authors.committed()["results"]["fedae"]["task_aware"]
+    yield f"{np.mean(theirs['local_current']) - np.mean(theirs['global_current']):.1f}"
+    yield from (f"{np.mean(theirs['local_current']):.1f}", f"{cited['local_current']:.1f}")
 
 
 def speed():
