@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11
   - distributed>=2024.8
   - transformers>=4.56
+  - cloudpickle>=3
   - filelock>=3.13
   - hypothesis>=6.100
   - import-linter>=2.18

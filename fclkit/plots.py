@@ -273,12 +273,11 @@ def frontier(results: Results, ax: Axes | None = None) -> Axes:
     ax = ax or plt.gca()
     best = on_frontier(results)
     sent, accuracy = ([results[name][key] for name in best] for key in ("bytes_sent", "accuracy"))
-    ax.step(np.divide(sent, 1e6), accuracy, where="post", color="lightgrey", label="the frontier")
+    rings: dict[str, Any] = {"marker": "o", "markersize": 15, "fillstyle": "none", "color": "grey"}
+    ax.step(np.divide(sent, 1e6), accuracy, where="post", label="the frontier", **rings)
     for name, result in sorted(results.items(), key=lambda item: -item[1]["accuracy"]):
-        point, label = (result["bytes_sent"] / 1e6, result["accuracy"]), plain(result["label"])
-        ax.plot(*point, label=label, markersize=8, **look(name))
-        if name in best:
-            ax.annotate(label, point, xytext=(0, 7), textcoords="offset points", ha="center")
+        point = result["bytes_sent"] / 1e6, result["accuracy"]
+        ax.plot(*point, label=plain(result["label"]), markersize=8, **look(name))
     ax.set(xscale="log", xlabel="sent by all clients (MB)", ylabel="final accuracy (%)")
     ax.margins(0.1)
     return ax

@@ -127,7 +127,7 @@ def test_a_users_words_stay_text(words):
 def save(root, method, data="f00", rows=(0, 1), network="pixels", columns=None, **changed):
     values = {"dataset": "digits", "tasks": None, "methods": [method], "settings": None}
     about = {"name": "digits", "slice": "", "backbone": network, "backbone_s": 0, "notes": ()}
-    dataset = SimpleNamespace(fingerprint=data, columns=columns, **about)
+    dataset = SimpleNamespace(fingerprint=data, columns=columns, is_named=True, **about)
     run = SimpleNamespace(
         scenario=SimpleNamespace(tasks=1, train=[[np.array(rows)]], data=dataset, notes=()),
         results={method: {"environment": {"data": data}}},
