@@ -9,6 +9,7 @@ import pytest
 
 from fclkit.fedae import published
 from fclkit.paper import authors, stored
+from fclkit.paper.published import CLAIMS
 from fclkit.paper.published import stored as published_rows
 
 ROOT = Path(__file__).parents[1]
@@ -59,7 +60,7 @@ def totals(entries, name="accuracy"):
 
 
 def others():
-    for row in published_rows().values():
+    for row in filter(None, map(published_rows().get, CLAIMS)):
         yield from (str(row["published"]), f"{row['ours']:.2f}")
 
 
