@@ -1,7 +1,7 @@
 """The fast way from rows to `Statistics`."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 from fclkit.analytic.statistics import Statistics, require_finite
 
 ROWS_AT_ONCE = 4096  # bounds the float64 copy
+FEW_ROWS = 384  # a smaller client waits for others, as each product has a fixed cost
 STRIP = 64  # rows of FᵀF a product; narrower strips save more work, but run less efficiently
 # Columns of ones after each row. They count the rows, and keep a width such as 512 from putting
 # every row into the same sets of the processor's cache.
@@ -51,6 +52,12 @@ class Accumulator:
     totals: Tensor  # (classes, width + MARGIN): class sums, and then the count over and over
     labels: np.ndarray
     scratch: Scratch = field(default_factory=Scratch)
+    waiting: tuple[tuple[Tensor, np.ndarray], ...] = ()  # small clients' rows and labels
+    waiting_rows: int = 0
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        done = self.flushed()  # no row may reach a pickle
+        return Accumulator, (done.strips, done.totals, done.labels)
 
     @classmethod
     def empty(cls, width: int, device: torch.device) -> "Accumulator":
@@ -62,16 +69,30 @@ class Accumulator:
         return cls(strips, totals, np.empty(0, int))
 
     @property
-    def sums(self) -> Tensor:
-        return self.totals[:, :-MARGIN]
+    def width(self) -> int:
+        return self.totals.shape[1] - MARGIN
 
     def plus(self, x: Tensor, y: np.ndarray, labels: np.ndarray) -> "Accumulator":
         """A new one with these rows too. `labels` is sorted, and holds theirs and our own."""
-        totals = self.totals.to(x.device, copy=True)
+        totals = self.totals.to(x.device)
         if len(labels) > len(self.labels):
             places = torch.from_numpy(np.searchsorted(labels, self.labels)).to(x.device)
             totals = totals.new_zeros(len(labels), totals.shape[1]).index_copy_(0, places, totals)
-        codes = np.searchsorted(labels, y)
+        # Rows that could fail are summed at once, so that their own call is the one that fails.
+        if len(x) >= FEW_ROWS or not float(torch.linalg.vector_norm(x.detach())) < 1e15:
+            return replace(self, totals=totals, labels=labels)._summed(x, y)
+        waiting, count = (*self.waiting, (x.detach().clone(), y.copy())), self.waiting_rows + len(x)
+        new = Accumulator(self.strips, totals, labels, self.scratch, waiting, count)
+        return new if max(count, len(waiting)) < 4 * FEW_ROWS else new.flushed()
+
+    def flushed(self) -> "Accumulator":
+        if not (clients := [(x.to(self.totals.device), y) for x, y in self.waiting if len(y)]):
+            return replace(self, waiting=())
+        xs, ys = zip(*clients, strict=True)
+        return replace(self, waiting=(), waiting_rows=0)._summed(torch.cat(xs), np.concatenate(ys))
+
+    def _summed(self, x: Tensor, y: np.ndarray) -> "Accumulator":
+        totals, codes = self.totals.clone(), np.searchsorted(self.labels, y)
         strips = [strip.to(x.device) for strip in self.strips]
         for at in range(0, len(x), ROWS_AT_ONCE):
             own = torch.from_numpy(codes[at : at + ROWS_AT_ONCE]).to(x.device)
@@ -81,7 +102,7 @@ class Accumulator:
             require_finite(strips[0][:, 0])
         else:
             require_finite(torch.cat([strip.diagonal(0, 1, 2) for strip in strips], 1).sum(0))
-        return Accumulator(strips, totals, labels, self.scratch)
+        return replace(self, strips=strips, totals=totals)
 
     def _add_rows(
         self, x: Tensor, codes: Tensor, totals: Tensor, strips: list[Tensor]
@@ -102,13 +123,15 @@ class Accumulator:
         return strips
 
     def statistics(self) -> Statistics:
-        width = self.sums.shape[1]
+        if self.waiting:
+            return self.flushed().statistics()
+        width = self.width
         gram = self.totals.new_empty(width, width)
         for at, lanes in zip(range(0, width, STRIP), self.strips, strict=True):
             strip = reduce(torch.add, lanes)  # in one order, so that FᵀF stays symmetric
             gram[at + STRIP :, at : at + STRIP] = strip[:, STRIP:].T
             gram[at : at + STRIP, at:] = strip
-        sums, counts = self.sums.contiguous(), self.totals[:, -1].long()
+        sums, counts = self.totals[:, :width].contiguous(), self.totals[:, -1].long()
         return Statistics(gram, sums, counts, self.labels)
 
 

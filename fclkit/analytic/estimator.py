@@ -245,10 +245,10 @@ class AFCL(Solver):
         return model.but(gamma=check("gamma", self.gamma, Gamma), standardise=standardise)
 
     def _solve(self) -> Solution:
-        return self._model().solve(self.sums_.accumulator.sums.device)
+        return self._model().solve(self.sums_.accumulator.totals.device)
 
     def _mapped(self, x: Tensor) -> Tensor:
-        return self.sums_.recipe.features(x.to(self.sums_.accumulator.sums.device))
+        return self.sums_.recipe.features(x.to(self.sums_.accumulator.totals.device))
 
     @property
     def fingerprint_(self) -> str:

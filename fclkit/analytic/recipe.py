@@ -132,9 +132,9 @@ class RunningSums:
     def plus(self, x: Tensor, y: np.ndarray, labels: np.ndarray, table: Table) -> "RunningSums":
         """New sums with these rows too. `labels` is sorted, and holds theirs and our own."""
         recipe, accumulator, squares = self.recipe, self.accumulator, self.squares
-        recipe.check_size(accumulator.sums.shape[1], len(labels))
+        recipe.check_size(accumulator.width, len(labels))
         units.require_spread(x, table)
-        width = recipe.class_width(accumulator.sums.shape[1])
+        width = recipe.class_width(accumulator.width)
         if recipe.takes_rows_as_given and not (recipe.grid or width):
             return replace(self, accumulator=accumulator.plus(x, y, labels))  # saves a copy
         by_class = np.argsort(y, kind="stable")  # so that a class is in few of the pieces
@@ -146,6 +146,7 @@ class RunningSums:
                 parts = zip(held.tolist(), rows[:, :width].split(counts.tolist()), strict=True)
                 squares = added(squares, {label: pack(part.T @ part) for label, part in parts})
         if recipe.grid:
+            accumulator = accumulator.flushed()
             recipe.require_exact(accumulator.statistics())
         return RunningSums(recipe, accumulator, squares)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -41,32 +42,50 @@ def train(students: Sequence[Student], hyper: Hyperparameters) -> list[VAE]:
     return [by_index[index] for index in range(len(students))]
 
 
+class Stack(NamedTuple):
+    """VAEs in training. Each list has their layers' matrices and biases, with a row for each."""
+
+    weights: list[Tensor]
+    gradients: list[Tensor]
+    means: list[Tensor]  # Adam's two moments
+    squares: list[Tensor]
+
+    @classmethod
+    def of(cls, vaes: Sequence[VAE]) -> "Stack":
+        by_vae = [vae.parameters() for vae in vaes]
+        weights = [torch.stack(parts) for parts in zip(*by_vae, strict=True)]
+        return cls(weights, *([torch.zeros_like(part) for part in weights] for _ in range(3)))
+
+    def step(
+        self, rows: Tensor, noise: Tensor, share: Tensor, count: Tensor, hyper: Hyperparameters
+    ) -> None:
+        """One step of Adam, in place. `count` holds the number of steps so far.
+
+        All that changes between steps is in tensors, and none is read on the host. So a CUDA
+        graph can capture this call, and replay it on new contents.
+        """
+        _gradients(self.weights, self.gradients, rows, noise, share)
+        adam_step(*self, count.add_(1), hyper.lr, hyper.weight_decay)
+
+
 def _train_stack(students: Sequence[Student], hyper: Hyperparameters) -> list[VAE]:
     """They come longest first and step together, and each leaves after its own last step."""
     shape = students[0].vae.shape
     draws = [Draws(student, hyper) for student in students]
-    table = torch.cat([_rows_and_pulls(student, hyper.distillation) for student in students])
+    table = torch.cat([rows_and_pulls(student, hyper.distillation) for student in students])
     batches, shares = _schedule(students, draws)
-
-    by_student = [student.vae.parameters() for student in students]
-    weights = [torch.stack(parts) for parts in zip(*by_student, strict=True)]
-    # The weights, their gradients and Adam's two moments, of the students that have steps left.
-    live = [weights, *([torch.zeros_like(part) for part in weights] for _ in range(3))]
-    count = torch.zeros((), device=table.device)
+    live = Stack.of([student.vae for student in students])
+    weights, count = live.weights, torch.zeros((), device=table.device)
     with torch.inference_mode():
         for step in range(len(batches)):
             while len(draws[-1].batches) == step:
                 draws.pop()
-                live = [[part[:-1] for part in parts] for parts in live]
+                live = Stack(*([part[:-1] for part in parts] for parts in live))
             active = len(draws)
             if step % NOISE_STEPS == 0:
                 noise = torch.stack([own.noise() for own in draws], dim=1)
             rows = torch.embedding(table, batches[step, :active])
-            now, gradients, means, squares = live
-            _gradients(
-                now, gradients, rows, noise[step % NOISE_STEPS, :active], shares[step, :active]
-            )
-            adam_step(now, gradients, means, squares, count.add_(1), hyper.lr, hyper.weight_decay)
+            live.step(rows, noise[step % NOISE_STEPS, :active], shares[step, :active], count, hyper)
 
     trained = torch.cat([part.flatten(1) for part in weights], dim=1)
     # A loss that is not finite leaves weights that are not, so one look at the end is enough.
@@ -79,7 +98,7 @@ def _train_stack(students: Sequence[Student], hyper: Hyperparameters) -> list[VA
     return [VAE(shape, row.clone()) for row in trained]
 
 
-def _rows_and_pulls(student: Student, distillation: float) -> Tensor:
+def rows_and_pulls(student: Student, distillation: float) -> Tensor:
     """Each row, followed by all that its KL terms need: precision, pull and weight.
 
     A term a * KL(q || N(m, v)) has the gradient (a / v) * mean - a * m / v in q's mean, and
@@ -110,6 +129,11 @@ def _schedule(students: Sequence[Student], draws: Sequence[Draws]) -> tuple[Tens
     return batches.clamp(min=0) + (sizes.cumsum(0) - sizes)[:, None], shares[:, :, None]
 
 
+def _tanh_layer(bias: Tensor, matrix: Tensor, x: Tensor) -> Tensor:
+    """As tanh(a) = 2 sigmoid(2a) − 1, since a CPU's sigmoid is three times as fast."""
+    return torch.baddbmm(bias, matrix, x, beta=2, alpha=2).sigmoid_().mul_(2).sub_(1)
+
+
 def _gradients(
     weights: list[Tensor], gradients: list[Tensor], rows: Tensor, noise: Tensor, share: Tensor
 ) -> None:
@@ -122,12 +146,12 @@ def _gradients(
     width, latent = w1.shape[2], w3.shape[2]
     x, precision, pull, weight = rows.mT.contiguous().split([width, latent, latent, 1], dim=1)
 
-    encoded = torch.baddbmm(b1, w1, x).tanh_()
+    encoded = _tanh_layer(b1, w1, x)
     mean, log_variance = torch.baddbmm(b2, w2, encoded).chunk(2, dim=1)
     deviation = log_variance.mul_(0.5).exp_()
     jitter = deviation * noise
     z = mean + jitter
-    decoded = torch.baddbmm(b3, w3, z).tanh_()
+    decoded = _tanh_layer(b3, w3, z)
     output = torch.baddbmm(b4, w4, decoded).sigmoid_()
 
     # d1 to d4 are the gradients in the four layers' outputs, before their activations.

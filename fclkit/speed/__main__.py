@@ -15,7 +15,7 @@ def main(dataset: str = "digits", budget: str = "auto", device: str = "auto") ->
     try:
         suite = Suite(load(dataset, device=device), budget, device)
         print(f"{suite.data.name}, {suite.budget} sizes, on {suite.machine}")
-        for contest in (suite.solvers, suite.vaes, suite.extraction):
+        for contest in (suite.solvers, suite.federations, suite.vaes, suite.extraction):
             print(f"\n{contest.__name__}\n{readable(contest()).to_string()}")
         print(f"\ngrowth\n{suite.growth().to_string(float_format='{:.3g}'.format, na_rep='–')}")
     except FclkitError as error:

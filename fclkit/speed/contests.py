@@ -1,7 +1,8 @@
 """Ways to do one job. In each contest ours comes first."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,26 @@ from fclkit.fedae import stacked
 from fclkit.fedae.training import Hyperparameters, Student, train_one
 from fclkit.fedae.vae import VAE, Shape
 from fclkit.fedae.workers import in_stacks
+from fclkit.speed import peers
 from fclkit.speed.timing import Contenders
 
+POOLED = "scikit-learn's Ridge"
 PLAIN_BATCH = 64
+PEER_BATCH = 1  # they are fastest when an image's activations stay in the cache
+
+
+def federated(
+    solver: Any, x: np.ndarray, y: np.ndarray, parts: Sequence[np.ndarray], device: torch.device
+) -> Callable[[], np.ndarray]:
+    clients = [(x[rows], y[rows]) for rows in parts]
+
+    def fit() -> np.ndarray:
+        model = solver(gamma=1.0, device=str(device))
+        for client in clients:
+            model.partial_fit(*client)
+        return model.coef_
+
+    return fit
 
 
 def solvers(
@@ -29,24 +47,17 @@ def solvers(
     The pooled contenders are handed float64 rows and one-hot labels ready made. The federated
     ones start from each client's rows as they are, on the CPU.
     """
-    clients = [(x[rows], y[rows]) for rows in parts]
     pooled = x.astype(np.float64)
     one_hot = (y[:, None] == np.unique(y)).astype(np.float64)
     F = torch.from_numpy(pooled).to(device)
-
-    def federated(solver: Any) -> np.ndarray:
-        model = solver(gamma=1.0, device=str(device))
-        for client in clients:
-            model.partial_fit(*client)
-        return model.coef_
 
     def product() -> None:
         torch.mm(F.T, F)
 
     return {
-        "fclkit.AFCL": lambda: federated(AFCL),
-        "the printed recursion": lambda: federated(RecursiveAFCL),
-        "scikit-learn's Ridge": lambda: Ridge(1.0, fit_intercept=False).fit(pooled, one_hot).coef_,
+        "fclkit.AFCL": federated(AFCL, x, y, parts, device),
+        "the printed recursion": federated(RecursiveAFCL, x, y, parts, device),
+        POOLED: lambda: Ridge(1.0, fit_intercept=False).fit(pooled, one_hot).coef_,
         "the bare product": product,
     }
 
@@ -104,16 +115,29 @@ def extraction(count: int, device: torch.device) -> Contenders:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = timm.create_model("resnet18", num_classes=0, zero_init_last=False).eval()
-    ours = Network(copy.deepcopy(model), "resnet18", str(device))
+    precisions = {"ours": "float32"}
+    # Without the processor's own instructions, bfloat16 is many times slower.
+    if device.type == "cuda" or torch.cpu._is_avx512_bf16_supported():
+        precisions["ours in bfloat16"] = "bfloat16"
+    contenders: dict[str, Callable[[], Any]] = {}
+    for name, precision in precisions.items():
+        network = Network(copy.deepcopy(model), "resnet18", str(device), precision=precision)
+        contenders[name] = partial(lambda own: own.extract(list(images))["pooled"], network)
     config: Any = model.to(device).pretrained_cfg
     mean, std = (torch.tensor(config[key], device=device)[:, None, None] for key in ("mean", "std"))
 
+    def inputs(size: int) -> Iterator[Tensor]:
+        for batch in torch.from_numpy(images).split(size):
+            pixels = batch.to(device).permute(0, 3, 1, 2).contiguous() / 255
+            yield (interpolate(pixels, 224, mode="bilinear") - mean) / std
+
     @torch.no_grad()
     def plain() -> Tensor:
-        features = []
-        for batch in torch.from_numpy(images).split(PLAIN_BATCH):
-            pixels = batch.to(device).permute(0, 3, 1, 2).contiguous() / 255
-            features.append(model((interpolate(pixels, 224, mode="bilinear") - mean) / std))
-        return torch.cat(features).cpu()
+        return torch.cat([model(x) for x in inputs(PLAIN_BATCH)]).cpu()
 
-    return {"tuned": lambda: ours.extract(list(images))["pooled"], "a plain eager loop": plain}
+    def through(engine: peers.Engine) -> np.ndarray:
+        return np.concatenate([engine(x.numpy()) for x in inputs(PEER_BATCH)])
+
+    engines = peers.engines(model, next(inputs(PEER_BATCH))) if device.type == "cpu" else {}
+    others = {name: partial(through, engine) for name, engine in engines.items()}
+    return contenders | {"a plain eager loop": plain} | others

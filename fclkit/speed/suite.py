@@ -9,6 +9,7 @@ import torch
 from fclkit import partition
 from fclkit._utils import devices
 from fclkit._utils.wording import machine
+from fclkit.analytic.estimator import AFCL
 from fclkit.data.dataset import Dataset
 from fclkit.experiment import provenance
 from fclkit.experiment.running import named_budget
@@ -16,6 +17,7 @@ from fclkit.speed import contests
 from fclkit.speed.timing import race
 
 CLIENTS = 50
+FEDERATIONS = (5, 50, 200, 1000)  # numbers of clients
 SCALES = (1 / 4, 1, 4)
 
 
@@ -32,7 +34,7 @@ SIZES = {
         3, {"samples": 2000, "width": 64, "classes": 20, "clients": 8}, (4, 64, 64, 3), 4
     ),
     "full": Sizes(
-        5, {"samples": 20_000, "width": 256, "classes": 100, "clients": 20}, (12, 128, 512, 10), 128
+        5, {"samples": 20_000, "width": 256, "classes": 100, "clients": 20}, (4, 400, 512, 20), 64
     ),
 }
 
@@ -49,7 +51,16 @@ class Suite:
         return machine(provenance.hardware(self.device), self.device.type, torch.get_num_threads())
 
     def solvers(self) -> pd.DataFrame:
-        return self._solve(self.data.train_x, self.data.train_y, CLIENTS, 3 * self.sizes.repeats)
+        return self._solve(self.data.train_x, self.data.train_y, CLIENTS, self.sizes.repeats)
+
+    def federations(self) -> pd.DataFrame:
+        """scikit-learn on the pooled rows, and then ours as they go to more and more clients."""
+        x, y, device = self.data.train_x, self.data.train_y, devices.for_float64(self.device)
+        contenders = {contests.POOLED: contests.solvers(x, y, [], device)[contests.POOLED]}
+        for count in FEDERATIONS:
+            parts = partition.dirichlet(y, count, alpha=0.1, seed=0)
+            contenders[f"ours, {count:,} clients"] = contests.federated(AFCL, x, y, parts, device)
+        return race(contenders, 2 * self.sizes.repeats - 1, device)
 
     def growth(self) -> pd.DataFrame:
         """The solvers on random rows, with one dimension of the base problem scaled at a time."""
@@ -82,9 +93,9 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
             f"{1000 * low:,.1f} – {1000 * high:,.1f}"
             for low, high in zip(table["fastest_s"], table["slowest_s"], strict=True)
         ],
-        "time against ours": (table["median_s"] / table["median_s"].iloc[0]).map("{:.3g} ×".format),
+        "time against the first": (table["median_s"] / table["median_s"].iloc[0]).map("{:.3g} ×".format),
         "peak (MB)": table["peak_mb"].map("{:,.0f}".format, na_action="ignore"),
-        "distance from ours": table["distance"].map("{:.0e}".format, na_action="ignore"),
+        "distance from the first": table["distance"].map("{:.0e}".format, na_action="ignore"),
     }
     return pd.DataFrame(columns).fillna("–").rename_axis(None)
 

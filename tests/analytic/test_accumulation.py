@@ -50,6 +50,18 @@ def test_clients_of_any_size_give_the_pooled_sums(sizes, width, dtype):
     assert_sums(model, x, y)
 
 
+def test_small_clients_that_wait_are_counted_as_they_were_given_and_never_pickled():
+    x, y = whole_numbers(2000, 5)
+    model, buffer, labels = AFCL(device="cpu"), np.empty((50, 5)), np.empty(50, int)
+    for rows in np.split(np.arange(len(x)), 40):
+        buffer[:], labels[:] = x[rows], y[rows]  # the caller reuses its arrays
+        model.partial_fit(buffer, labels)
+    stored = pickle.dumps(model)
+    assert buffer[-1].tobytes() not in stored
+    for each in (model, pickle.loads(stored)):
+        assert_sums(each, x, y)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("place", [(0, 0), (5, 69), (3, 1)])

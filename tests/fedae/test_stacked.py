@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from fclkit import FclkitError
 from fclkit.fedae import stacked, workers
@@ -139,6 +140,44 @@ def test_scores_are_each_vaes_loss_in_any_batch_and_order(monkeypatch):
     torch.testing.assert_close(stacked.anomaly_scores(vaes, x.flip(0)), scores.flip(0))
     torch.testing.assert_close(stacked.anomaly_scores(vaes, x[7:8]), scores[7:8])
     assert stacked.anomaly_scores(vaes, x[:0]).shape == (0, 5)
+
+
+def assert_replays_as_it_steps(record, device):
+    """`record` turns a step into a fixed list of kernels, which then meets new contents."""
+    students, hyper = make_students([(32, 1)] * 2, torch.float32, device), Hyperparameters(1)
+    rows = torch.stack([stacked.rows_and_pulls(one, hyper.distillation) for one in students])
+    noises = torch.randn(5, 2, SHAPE.latent, 32, generator=torch.Generator().manual_seed(0))
+    share = rows.new_full((2, 1, 32), 1 / 32)
+
+    def trained(record):
+        stack, noise = stacked.Stack.of([one.vae for one in students]), noises[0].to(rows).clone()
+        count = rows.new_zeros(())
+        step = record(lambda: stack.step(rows, noise, share, count, hyper))
+        for fresh in noises[1:]:
+            noise.copy_(fresh)
+            step()
+        assert count == len(noises)
+        return stack.weights
+
+    torch.testing.assert_close(trained(record), trained(lambda step: step() or step))
+
+
+def test_a_step_can_be_recorded_once_and_replayed():
+    # Tracing takes the first step, and refuses any read of a tensor's value.
+    assert_replays_as_it_steps(lambda step: make_fx(step)(), "cpu")
+
+
+@pytest.mark.cuda
+def test_a_cuda_graph_captures_a_step():
+    def capture(step):
+        step()  # sets cuBLAS up, which cannot be captured
+        if not torch.cuda.is_initialized():
+            pytest.skip("needs CUDA's own runtime")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            step()
+        return graph.replay
+
+    assert_replays_as_it_steps(capture, "cuda")
 
 
 @pytest.mark.cuda

@@ -41,8 +41,8 @@ def test_contenders_take_turns_and_the_warm_up_is_not_timed(monkeypatch):
     assert order == ["ours", "theirs", "floor"] * 4
     assert table.loc["ours"].tolist() == [2, 1, 9, 2, 0]
     assert table.loc["theirs", "distance"] == pytest.approx(1 / 5)
-    assert readable(table)["time against ours"].tolist() == ["1 ×", "3 ×", "0.5 ×"]
-    assert readable(table).loc["floor", "distance from ours"] == "–"
+    assert readable(table)["time against the first"].tolist() == ["1 ×", "3 ×", "0.5 ×"]
+    assert readable(table).loc["floor", "distance from the first"] == "–"
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -86,6 +86,14 @@ def test_the_floor_of_the_vaes_has_the_products_that_training_has(monkeypatch):
         operations.append(0)
         contenders[name]()
     assert operations[0] == operations[1] > 0
+
+
+def test_every_engine_that_is_installed_gives_the_plain_loops_features():
+    features = {name: np.asarray(work()) for name, work in contests.extraction(2, CPU).items()}
+    plain = features.pop("a plain eager loop")
+    for name, found in features.items():
+        bound = 0.05 if "bfloat16" in name else 1e-5
+        assert np.linalg.norm(found - plain) < bound * np.linalg.norm(plain), name
 
 
 def test_a_stored_race_keeps_a_tiny_distance_and_is_plain_json():
