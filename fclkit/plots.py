@@ -50,6 +50,7 @@ Results = Mapping[str, Mapping[str, Any]]
 _LOOKS = {
     "afcl": ("#0072B2", "o", "-"),
     "afcl-recursive": ("#56B4E9", "x", "--"),
+    "afcl-compact": ("#E4007C", "D", "-"),
     "afcl-plus": ("#253494", "h", "-"),
     "afcl-plus-light": ("#17BECF", "p", "--"),
     "fedae": ("#D55E00", "s", "-"),

@@ -20,6 +20,7 @@ class Mine(catalog.METHODS['afcl']):
 # A method's version, and the mean size of its scores. If those change, raise the version.
 KNOWN = {
     "afcl": (1, 0.170407),
+    "afcl-compact": (1, 68.676),
     "afcl-plus": (1, 79.4908),
     "afcl-plus-light": (1, 68.676),
     "afcl-recursive": (1, 0.170407),

@@ -1,4 +1,4 @@
-"""The features of `afcl-plus`. A row's depend on that row alone, so no split can change them."""
+"""Features from a ResNet's inner blocks. A row's depend on it alone, so no split changes them."""
 
 from collections.abc import Mapping
 from itertools import accumulate
@@ -14,14 +14,28 @@ READ = (*CLASSWISE, "3b-2x2")
 
 def features(x: Tensor, blocks: Mapping[str, int]) -> Tensor:
     """The unit roots of the blocks that are read, or the roots of rows that have no blocks."""
-    if not blocks:
-        return roots(x)
+    return torch.cat([*map(unit_roots, _read(x, blocks))], dim=1) if blocks else roots(x)
+
+
+def fewer_features(x: Tensor, blocks: Mapping[str, int]) -> Tensor:
+    """The same, but of the block in quarters only how its upper half differs from its lower.
+
+    A mirror image has the same class, so left and right tell nothing.
+    """
+    *whole, quarters = _read(x, blocks)
+    if quarters.shape[1] % 4:
+        raise FclkitError(f"The block {READ[-1]} must have four columns for each channel.")
+    halves = unit_roots(quarters[:, ::2].double() + quarters[:, 1::2])
+    return torch.cat([*map(unit_roots, whole), halves[:, ::2] - halves[:, 1::2]], dim=1)
+
+
+def _read(x: Tensor, blocks: Mapping[str, int]) -> list[Tensor]:
     if x.shape[1] != sum(blocks.values()):
         raise FclkitError(
             f"The rows have {x.shape[1]:,} features, but the blocks {sum(blocks.values()):,}. "
             "Give train_blocks or test_blocks of fclkit.load(..., blocks=True)."
         )
-    return torch.cat([unit_roots(x[:, part]) for part in columns(blocks)], dim=1)
+    return [x[:, part] for part in columns(blocks)]
 
 
 def columns(blocks: Mapping[str, int]) -> list[slice]:

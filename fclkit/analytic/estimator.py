@@ -173,9 +173,9 @@ class AFCL(Solver):
     device : str, default="auto"
         "auto", "cpu", "cuda", "cuda:N" or "mps". With "mps" the work stays on the CPU.
     method : str, default="afcl"
-        Or "afcl-plus" or "afcl-plus-light" for Gaussian classes, which take no γ.
+        Or "afcl-compact", "afcl-plus" or "afcl-plus-light" for Gaussian classes, which take no γ.
     blocks : dict, optional
-        For those two, a dataset's `block_widths` if X is its `train_blocks`.
+        For those three, a dataset's `block_widths` if X is its `train_blocks`.
     grid : float, optional
         A bound on the features' size. They are then rounded so that all sums are exact.
     standardise : bool, optional

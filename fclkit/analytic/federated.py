@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fclkit.analytic import arrangement
+from fclkit.analytic import arrangement, integers
 from fclkit.analytic.recipe import Recipe, Table
 from fclkit.method import Client, Method, Round, Setup, setting
 
@@ -39,10 +39,12 @@ class ClosedForm(Recipe, Method):
         if self.setup.local_models:
             for client, upload in zip(clients, uploads, strict=True):
                 self.own[client.id] = _add(self.own.get(client.id), upload)
-        return uploads
+        return [integers.packed(one, self.step) for one in uploads] if self.step else uploads
 
     def server_step(self, uploads: Sequence[Any], round: Round) -> None:
-        self.total = _add(self.total, *uploads)
+        for upload in uploads:
+            own = integers.unpacked(upload, self.step) if self.step else upload
+            self.total = _add(self.total, own)
         self.solution = self.solve(self.total, self.gamma, self.table)
         self.labels = self.total.labels.tolist()
 
@@ -51,8 +53,9 @@ class ClosedForm(Recipe, Method):
         if client is not None:
             solution = self.solve(self.own[client], self.gamma, self.table)
             labels = self.own[client].labels.tolist()
-        scores = x.new_full((len(x), self.setup.classes), -torch.inf)
-        scores[:, labels] = solution.head.scores(self.features(x))
+        known = solution.head.scores(self.features(x))
+        scores = known.new_full((len(x), self.setup.classes), -torch.inf)
+        scores[:, labels] = known
         return scores
 
     def sent_back(self) -> Any:

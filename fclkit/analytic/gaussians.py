@@ -32,8 +32,14 @@ def raised_by(statistics: Statistics) -> Tensor:
 
 def shared(statistics: Statistics) -> Linear:
     """Log-likelihoods, up to a row's constant, when all classes have one covariance."""
-    weights, biases = _discriminant(*_moments(statistics))
-    return Linear(weights, biases + log_priors(statistics))
+    means, covariance = moments(statistics)
+    return discriminant(statistics, means, torch.linalg.cholesky(covariance))
+
+
+def discriminant(statistics: Statistics, means: Tensor, factor: Tensor) -> Linear:
+    """The same, from the means and the covariance's Cholesky factor."""
+    weights = torch.cholesky_solve(means.T, factor).T
+    return Linear(weights, log_priors(statistics) - (weights * means).sum(dim=1) / 2)
 
 
 @dataclass(frozen=True)
@@ -47,16 +53,15 @@ class Gaussians:
 
     @classmethod
     def solve(cls, statistics: Statistics) -> "Gaussians":
-        means, covariance = _moments(statistics)
-        weights, biases = _discriminant(means, covariance)
-        first = Linear(weights, biases + log_priors(statistics))
+        means, covariance = moments(statistics)
+        first = discriminant(statistics, means, torch.linalg.cholesky(covariance))
 
         squares = list(statistics.squares.values())
         width = len(unpack(squares[0])) if squares else 0
         means, covariance = means[:, :width], covariance[:width, :width]
-        narrow_weights, narrow_biases = _discriminant(means, covariance)
-        weights = REST * (weights - pad(narrow_weights, (0, weights.shape[1] - width)))
-        biases = REST * (biases - narrow_biases) + log_priors(statistics)
+        narrow = discriminant(statistics, means, torch.linalg.cholesky(covariance))
+        weights = REST * (first.weights - pad(narrow.weights, (0, statistics.width - width)))
+        biases = REST * (first.biases - narrow.biases).nan_to_num(0) + log_priors(statistics)
 
         factors, common = [], (1 - OWN) * covariance
         for at, count in enumerate(statistics.counts.clamp(min=1).tolist()):
@@ -81,14 +86,9 @@ class Gaussians:
         return fine.where(listed, last + rough - rough.amax(dim=1, keepdim=True))
 
 
-def _moments(statistics: Statistics) -> tuple[Tensor, Tensor]:
+def moments(statistics: Statistics) -> tuple[Tensor, Tensor]:
     """The classes' means, and their shared covariance with its diagonal raised."""
     means = statistics.sums / statistics.counts.clamp(min=1)[:, None]
     scatter = statistics.gram.addmm(means.T, statistics.sums, alpha=-1)
     scatter.diagonal().add_(raised_by(statistics))
     return means, scatter.div_(statistics.counts.sum().clamp(min=1))
-
-
-def _discriminant(means: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
-    weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
-    return weights, -(weights * means).sum(dim=1) / 2

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fclkit._utils.checks import Gamma
-from fclkit.analytic import blocks, gaussians, heads, recursion
+from fclkit.analytic import blocks, gaussians, heads, recursion, sketches
 from fclkit.analytic.accumulation import add_by_class
 from fclkit.analytic.federated import ClosedForm
 from fclkit.analytic.grid import Limit
@@ -51,6 +51,11 @@ class Light(ClosedForm):
     takes = "blocks"
     grid: Limit | None = setting(None)
 
+    def start(self, setup: Any) -> None:
+        super().start(setup)
+        # Blocks are wide, so they stay as they are stored until a few rows at a time are read.
+        self.dtype = torch.float32 if self.blocks else torch.float64
+
     def features(self, x: Tensor) -> Tensor:
         return blocks.features(x, self.blocks)
 
@@ -69,6 +74,38 @@ class Plus(Light):
 
     def head(self, total: Statistics, gamma: float) -> heads.Head:
         return gaussians.Gaussians.solve(total)
+
+
+class Compact(Light):
+    """Fewer columns, and a sketch of each class's covariance. Without blocks it is `Light`."""
+
+    name, label = "afcl-compact", "AFCL compact"
+    keeps = sends = "FᵀF, a sketch of it by class; class sums"
+
+    @property
+    def step(self) -> float | None:
+        return 2**-9 if self.blocks else None  # the features lie within ±1
+
+    def features(self, x: Tensor) -> Tensor:
+        return blocks.fewer_features(x, self.blocks) if self.blocks else super().features(x)
+
+    def probe(self, width: int, device: torch.device) -> Tensor | None:
+        if not self.blocks:
+            return None
+        *before, deepest = (self.blocks[name] for name in blocks.CLASSWISE)
+        return sketches.probe(width, slice(sum(before), sum(before) + deepest), device)
+
+    def class_sums(self, rows: Tensor) -> Tensor:
+        return ((rows @ self.probe(rows.shape[1], rows.device)).T @ rows).flatten()
+
+    def class_size(self, width: int) -> int:
+        return width * min(sketches.RANK, self.blocks.get(blocks.CLASSWISE[-1], 0))
+
+    def solve(self, total: Statistics, gamma: Any, table: Table = None) -> Solution:
+        omega = self.probe(total.width, total.gram.device)
+        if omega is None:
+            return super().solve(total, gamma, table)
+        return Solution(None, sketches.Sketched.solve(total, omega))  # blocks have no units
 
 
 class Recursive(Ridge):
@@ -167,5 +204,5 @@ class NearestMean(ClosedForm):
 
 
 METHODS: dict[str, Any] = {
-    method.name: method for method in (Summed, Plus, Light, Recursive, Joint, LDA, NearestMean)
+    one.name: one for one in (Summed, Compact, Plus, Light, Recursive, Joint, LDA, NearestMean)
 }

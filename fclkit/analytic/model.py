@@ -106,7 +106,7 @@ class Model(Contents):
 
     def plus(self, own: Statistics) -> "Model":
         """With these sums too, which have its columns and its type of labels."""
-        if self.terms.grid:
+        if self.recipe.is_exact:
             self.recipe.require_exact(total := self.statistics + own)
             return self.but(statistics=total)
         high, low = self.statistics, self.remainder or self.statistics.each(torch.zeros_like)

@@ -49,6 +49,27 @@ class Recipe:
         """How many of the first features have an FᵀF for each class too."""
         return 0
 
+    def class_sums(self, rows: Tensor) -> Tensor:
+        """What is summed for each class beside its rows, as one vector. It may be empty."""
+        first = rows[:, : self.class_width(rows.shape[1])]
+        return pack(first.T @ first)
+
+    def class_size(self, width: int) -> int:
+        return packed_size(self.class_width(width))
+
+    def probe(self, width: int, device: torch.device) -> Tensor | None:
+        """Ω, if the sums of a class are the sketch ΩᵀFᵀF."""
+        return None
+
+    @property
+    def step(self) -> float | None:
+        """If the recipe itself rounds features to its multiples. Uploads then hold integers."""
+        return None
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.grid or self.step)
+
     def head(self, total: Statistics, gamma: float) -> heads.Head:
         raise NotImplementedError
 
@@ -74,11 +95,12 @@ class Recipe:
 
     def check_size(self, width: int, classes: int) -> None:
         limits.check_size(width, classes)
-        needed = 8 * classes * packed_size(self.class_width(width))
+        needed = 8 * classes * self.class_size(width)
         if needed > limits.MAX_CLASS_BYTES:
             raise FclkitError(
                 f"A matrix for each of {classes:,} classes would take {needed / 2**30:,.1f} GiB, "
-                f"past the limit of {limits.MAX_CLASS_BYTES / 2**30:g}. Use afcl-plus-light."
+                f"past the limit of {limits.MAX_CLASS_BYTES / 2**30:g}. "
+                "Use afcl-compact, or with still more classes afcl-plus-light."
             )
 
     def require_exact(self, statistics: Statistics) -> None:
@@ -88,6 +110,8 @@ class Recipe:
     def summed(self, x: Tensor, table: Table = None) -> Tensor:
         """The rows as they enter the sums. Only these are rounded, so any row can be predicted."""
         rows = self.features(x)
+        if self.step:
+            rows = (rows / self.step).round_().mul_(self.step)
         if not self.grid:
             return rows
         rounded = Grid(self.grid).rounded(
@@ -134,17 +158,17 @@ class RunningSums:
         recipe, accumulator, squares = self.recipe, self.accumulator, self.squares
         recipe.check_size(accumulator.width, len(labels))
         units.require_spread(x, table)
-        width = recipe.class_width(accumulator.width)
-        if recipe.takes_rows_as_given and not (recipe.grid or width):
+        size = recipe.class_size(accumulator.width)
+        if recipe.takes_rows_as_given and not (recipe.grid or size):
             return replace(self, accumulator=accumulator.plus(x, y, labels))  # saves a copy
         by_class = np.argsort(y, kind="stable")  # so that a class is in few of the pieces
         for piece in np.split(by_class, range(ROWS_AT_ONCE, len(y), ROWS_AT_ONCE)):
             rows = recipe.summed(x[torch.from_numpy(piece)], table)
             accumulator = accumulator.plus(rows, y[piece], labels)
-            if width:
+            if size:
                 held, counts = np.unique(y[piece], return_counts=True)
-                parts = zip(held.tolist(), rows[:, :width].split(counts.tolist()), strict=True)
-                squares = added(squares, {label: pack(part.T @ part) for label, part in parts})
+                own = map(recipe.class_sums, rows.split(counts.tolist()))
+                squares = added(squares, dict(zip(held.tolist(), own, strict=True)))
         if recipe.grid:
             accumulator = accumulator.flushed()
             recipe.require_exact(accumulator.statistics())
@@ -152,8 +176,8 @@ class RunningSums:
 
     def statistics(self) -> Statistics:
         total = self.accumulator.statistics()
-        if not (width := self.recipe.class_width(total.width)):
+        if not (size := self.recipe.class_size(total.width)):
             return total
-        nothing = total.gram.new_zeros(packed_size(width))  # of a class that was only announced
+        nothing = total.gram.new_zeros(size)  # of a class that was only announced
         own = {name: self.squares.get(name, nothing).to(nothing) for name in total.labels.tolist()}
         return replace(total, squares=own)

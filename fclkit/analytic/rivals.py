@@ -91,12 +91,13 @@ class FedCOF(NearestMean):
 class RanPAC(ClosedForm):
     """Ridge regression on many random rectified features: RanPAC without its adapters.
 
-    Its authors choose the penalty on a fifth of each task's rows. Here it comes from the sums.
+    Its authors take 10,000 features, which makes each message 800 MB. They choose the penalty on
+    a fifth of each task's rows, and here it comes from the sums.
     """
 
     name, label = "ranpac", "RanPAC"
     takes = "standardised"
-    projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(10_000, "paper")
+    projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(2000)
     penalty: Gamma = setting("auto")
 
     def start(self, setup: Setup) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fclkit.analytic.grid import Grid
 from fclkit.analytic.heads import EPSILON
+from fclkit.analytic.recipe import Recipe
 from fclkit.analytic.statistics import Statistics
 from fclkit.analytic.triangles import unpack
 
@@ -16,7 +17,7 @@ MAX_ROWS = 2**53  # above it, float64 no longer tells one count from the next
 UNDERFLOW = 1e-280  # a sum of squares below this may have lost terms, and proves nothing
 
 
-def flaw(statistics: Statistics, grid: float | None = None, is_worn: bool = False) -> str | None:
+def flaw(statistics: Statistics, recipe: Recipe, is_worn: bool = False) -> str | None:
     """Why no data has these statistics, or None if some has.
 
     Rows exist if the scatter within classes, FᵀF − Σ sum sumᵀ / count, is symmetric, positive
@@ -33,7 +34,7 @@ def flaw(statistics: Statistics, grid: float | None = None, is_worn: bool = Fals
         return "there are sums without any rows"
     if (gram.diagonal() < 0).any():
         return "a sum of squares is negative"
-    if grid and not _on_grid(statistics, Grid(grid)):
+    if recipe.grid and not _on_grid(statistics, Grid(recipe.grid)):
         return "they are not exact sums on their grid"
     if is_worn:
         return None
@@ -51,7 +52,23 @@ def flaw(statistics: Statistics, grid: float | None = None, is_worn: bool = Fals
         return "the scatter within classes is not positive semi-definite"
     if freedom < len(gram) and _rank(scatter, tolerance) > freedom:
         return f"FᵀF has more directions than {rows:,} rows can span"
-    return _class_flaw(statistics, scale, tolerance) if statistics.squares else None
+    if not statistics.squares:
+        return None
+    omega = recipe.probe(len(gram), gram.device)
+    if omega is None:
+        return _class_flaw(statistics, scale, tolerance)
+    return _sketch_flaw(statistics, omega, tolerance)
+
+
+def _sketch_flaw(statistics: Statistics, omega: Tensor, tolerance: float) -> str | None:
+    sketches = torch.stack(list(statistics.squares.values())).unflatten(1, (-1, len(omega)))
+    if not torch.equal(sketches.sum(dim=0), omega.T @ statistics.gram):  # both are exact
+        return "the classes' sketches do not add up to that of FᵀF"
+    sums, counts = statistics.sums @ omega, statistics.counts.clamp(min=1)
+    for square, own, count in zip(sketches @ omega, sums, counts, strict=True):
+        if not _semidefinite((square - own.outer(own) / count) / count, tolerance):
+            return "the scatter of a class is not positive semi-definite"
+    return None
 
 
 def _class_flaw(statistics: Statistics, scale: Tensor, tolerance: float) -> str | None:

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from fclkit.errors import FclkitError
 
-# By label: a class's own FᵀF over the first columns, as a packed triangle. No tensor is ever
-# changed, so that several sums can share it.
+# By label: a class's own FᵀF over the first columns as a packed triangle, or a flat sketch of it.
+# No tensor is ever changed, so that several sums can share it.
 Squares = dict[Any, Tensor]
 
 

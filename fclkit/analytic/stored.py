@@ -17,6 +17,7 @@ from safetensors import SafetensorError, safe_open
 from fclkit._utils import limits
 from fclkit._utils.digests import digest
 from fclkit._utils.files import StrPath, atomic
+from fclkit.analytic import integers
 from fclkit.analytic.model import Contents, Model, Stored, Upload
 from fclkit.analytic.soundness import flaw
 from fclkit.analytic.statistics import Statistics
@@ -86,13 +87,14 @@ def read(path: StrPath, kind: type[Kind]) -> Kind:
             raise FclkitError(f"{path}: {error}") from None
         except ValueError as problem:
             raise _damaged(path, str(problem)) from None
-    contents = contents.but(statistics=_statistics(arrays, header.labels))
+    total, step = _statistics(arrays, header.labels), _step(contents)
+    contents = contents.but(statistics=integers.unpacked(total, step) if step else total)
     if REMAINDER + "gram" in arrays:
         contents = contents.but(remainder=_statistics(arrays, header.labels, REMAINDER))
     if fields["format"] == 1:
         contents = _from_format_1(contents, header.peaks)
     is_worn = isinstance(contents, Model) and contents.is_worn
-    if why := flaw(contents.statistics, contents.terms.grid, is_worn):
+    if why := flaw(contents.statistics, contents.recipe, is_worn):
         raise _damaged(path, f"no data could give its statistics, since {why}")
     if header.crc32 != _checksum(arrays):
         raise _damaged(path, "its numbers do not match their checksum")
@@ -181,28 +183,38 @@ def _parsed(text: str, kind: type[Kind], classes: int, width: int) -> tuple[Head
     return header, contents
 
 
+def _step(contents: Contents) -> float | None:
+    """Set if the file holds integers. Only uploads do, since only they have to travel."""
+    return contents.recipe.step if isinstance(contents, Upload) else None
+
+
 def _names(contents: Contents, found: dict[str, tuple[str, list[int]]]) -> list[str]:
     """The tensors' names in order, once their types and shapes are known to be the recipe's."""
     classes, width = found["sums"][1]
     shapes = {"gram": [width, width], "sums": [classes, width], "counts": [classes]}
-    if size := packed_size(contents.recipe.class_width(width)):
+    if size := contents.recipe.class_size(width):
         shapes["squares"] = [classes, size]
+    dtype = "F64"
+    if _step(contents):
+        shapes["gram"], dtype = [packed_size(width)], "I64" if found["sums"][0] == "I64" else "I32"
     if isinstance(contents, Model) and REMAINDER + "gram" in found:
         shapes |= {REMAINDER + name: shape for name, shape in shapes.items() if name != "counts"}
-    if found != {name: ("I64" if name == "counts" else "F64", shapes[name]) for name in shapes}:
+    if found != {name: ("I64" if name == "counts" else dtype, shapes[name]) for name in shapes}:
         raise ValueError(
-            f"its tensors are not those of {contents.terms.method}, in float64 and with counts "
-            "in int64, or their shapes do not fit together"
+            f"its tensors are not those of {contents.terms.method}, or their types or shapes do "
+            "not fit together"
         )
     return list(shapes)
 
 
 def _arrays(contents: Contents, statistics: Statistics) -> Arrays:
     total = statistics.each(lambda tensor: tensor.cpu().contiguous())
+    if step := _step(contents):
+        total = integers.packed(total, step)
     arrays = {name: getattr(total, name).numpy() for name in ("gram", "sums", "counts")}
-    if size := packed_size(contents.recipe.class_width(total.width)):
+    if size := contents.recipe.class_size(total.width):
         squares = [own.numpy() for own in total.squares.values()]
-        arrays["squares"] = np.array(squares, dtype=np.float64).reshape(-1, size)
+        arrays["squares"] = np.array(squares, dtype=arrays["sums"].dtype).reshape(-1, size)
     return arrays
 
 

@@ -16,7 +16,7 @@ NO_CLASS = -1  # what a model predicts when it knows none of the candidates
 
 
 def evaluate(trial: Trial, task: int, heard: Collection[int]) -> tuple[dict[str, Any], Tensor]:
-    """Accuracies after a task, and the global model's prediction for every test row.
+    """Accuracies after a task, and the global model's predictions.
 
     Until the server has `heard` from a client there is no model, and a client that it has not
     heard from has no model but the global one.
@@ -42,7 +42,10 @@ def evaluate(trial: Trial, task: int, heard: Collection[int]) -> tuple[dict[str,
         right = predict(rows, list(masks.values()), model).numpy() == test_y[rows]
         return dict(zip(masks, map(percent, right), strict=True))
 
-    (predicted,) = predict(np.arange(len(test_y)), [seen], None)
+    # A row of a class that is not yet seen is wrong whatever it scores, so it waits for the end.
+    asked = np.flatnonzero(seen.cpu().numpy()[test_y] | (task == scenario.tasks - 1))
+    predicted = torch.full((len(test_y),), NO_CLASS)
+    predicted[asked] = predict(asked, [seen], None)[0]
     models = Snapshot(predicted.numpy() == test_y, scenario.test[: task + 1], accuracy)
     return {"pooled": percent(models.right)} | scenario.evaluation.test(models), predicted
 

@@ -55,6 +55,7 @@ _SAFLE = "SAFLe (arXiv:2512.03336), through a summary"
 _GH_OFL = "GH-OFL (arXiv:2602.01186), through a summary"
 _FEDCOF = "FedCOF (arXiv:2412.14326), Table 13"
 _RANPAC = "RanPAC's repository, Table_data_main_cifar224.csv"
+_WIDE = (("projections", 10_000),)
 _AFL = (("gamma", 0),)  # AFL takes its penalty out again
 
 CLAIMS = {  # by the published method and the dataset
@@ -69,7 +70,7 @@ CLAIMS = {  # by the published method and the dataset
     "fed3r/cifar100": Claim(63.5, 1.0, CIFAR, "fed3r", _FEDCOF, settings=(("bias", False),)),
     "fedcof/cifar100": Claim(63.3, 1.0, CIFAR, "fedcof", _FEDCOF, first_hand=True),
     "cosine-means/cifar100": Claim(83.4, 0.5, PLAIN, "fedncm", _RANPAC, first_hand=True),
-    "ranpac/cifar100": Claim(89.0, 0.5, PLAIN, "ranpac", _RANPAC, first_hand=True, clients=1),
+    "ranpac/cifar100": Claim(89.0, 0.5, PLAIN, "ranpac", _RANPAC, True, _WIDE, clients=1),
 }
 
 

@@ -44,7 +44,9 @@ def client(
     out: Annotated[Path, typer.Option(metavar="UPLOAD", help="The file to write.")],
     site: Annotated[Text, _option("NAME", "This site's name.")] = None,
     batch: Annotated[Text, _option("NAME", "A name for these rows, taken once.")] = None,
-    method: Annotated[str, _option("NAME", "afcl, afcl-plus or afcl-plus-light.")] = "afcl",
+    method: Annotated[
+        str, _option("NAME", "afcl, afcl-compact, afcl-plus or afcl-plus-light.")
+    ] = "afcl",
     grid: Annotated[Text, _option("NUMBER", "A bound on the features, for exact sums.")] = None,
     min_rows: Annotated[
         int, typer.Option(min=1, metavar="N", help="No sum may single out fewer rows.")

@@ -44,8 +44,8 @@ def settled(model: Model, before: Model) -> Model:
     """After the last subtraction: without leftovers of rounding, or refused if they swamp it."""
     squares = model.statistics.diagonal
     if not model.statistics.rows:
-        model = _zeroed(model, squares.isfinite()).but(bits=None)
-    elif not model.terms.grid:
+        model = matching.changed(model, lambda part: part.each(torch.zeros_like)).but(bits=None)
+    elif not model.recipe.is_exact:
         rounding = before.statistics.diagonal * 2.0 ** -(model.bits or BITS)
         model = _zeroed(model, squares <= rounding * 2**NOISE_BITS)
         if _is_swamped(model, rounding):
@@ -53,7 +53,7 @@ def settled(model: Model, before: Model) -> Model:
         if model.bits:
             shrunk = before.statistics.diagonal / (squares.clamp(min=0) + _floor(model))
             model = model.but(bits=model.bits - max(shrunk.nan_to_num(1).log2().max().item(), 0.01))
-    if problem := flaw(model.statistics, model.terms.grid, model.is_worn):
+    if problem := flaw(model.statistics, model.recipe, model.is_worn):
         raise _ruined(f"such that no data could give the rest, since {problem}")
     if sum(entry.rows for entry in model.ledger) == model.statistics.rows:  # none came from Python
         model = matching.plain(model)

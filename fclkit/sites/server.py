@@ -154,7 +154,7 @@ def _report(done: str, out: Path, model: Model) -> None:
     head += " on standardised columns" * bool(model.standardise)
     held = f"{counted(len(model.ledger), 'upload')}: {matching.described(model.statistics)}"
     note(f"{done}. {out} now holds {held}, {head}.")
-    if model.terms.grid:
+    if model.recipe.is_exact:
         note(f"Fingerprint: {fingerprint(model.statistics, model.columns)}")
     if model.columns and model.standardise is None:
         note("Its uploads have format 1, so units still matter. --standardise frees it of them.")

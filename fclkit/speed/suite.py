@@ -93,7 +93,9 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
             f"{1000 * low:,.1f} – {1000 * high:,.1f}"
             for low, high in zip(table["fastest_s"], table["slowest_s"], strict=True)
         ],
-        "time against the first": (table["median_s"] / table["median_s"].iloc[0]).map("{:.3g} ×".format),
+        "time against the first": (table["median_s"] / table["median_s"].iloc[0]).map(
+            "{:.3g} ×".format
+        ),
         "peak (MB)": table["peak_mb"].map("{:,.0f}".format, na_action="ignore"),
         "distance from the first": table["distance"].map("{:.0e}".format, na_action="ignore"),
     }

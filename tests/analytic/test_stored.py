@@ -157,10 +157,8 @@ def test_honest_data_is_never_refused(rows, width, classes, kind, offset, decade
     }[kind]
     x = torch.from_numpy((x + offset) * 10 ** generator.uniform(*decades, size=width))
     y, half = generator.integers(classes, size=rows), rows // 2
-    assert (
-        flaw(Recipe().summarise(x[:half], y[:half]) + Recipe().summarise(x[half:], y[half:]))
-        is None
-    )
+    total = Recipe().summarise(x[:half], y[:half]) + Recipe().summarise(x[half:], y[half:])
+    assert flaw(total, Recipe()) is None
 
 
 @pytest.mark.parametrize(

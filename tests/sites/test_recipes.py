@@ -62,7 +62,8 @@ def test_sites_predict_as_python_does(cli, table, client, server, settings):
     assert printed == expected.predict(X.drop(columns="label")).astype(str).tolist()
 
 
-def test_sites_with_images_sum_and_score_the_inner_blocks(cli, monkeypatch):
+@pytest.mark.parametrize("method", ["afcl-plus", "afcl-compact"])
+def test_sites_with_images_sum_score_and_remove_the_inner_blocks(cli, monkeypatch, method):
     def untrained(name):
         torch.manual_seed(0)
         return timm.create_model("test_resnet", layers=(1, 2, 2, 2), num_classes=0)
@@ -73,8 +74,19 @@ def test_sites_with_images_sum_and_score_the_inner_blocks(cli, monkeypatch):
         Image.new("RGB", (4, 4), f"dark{colour}" if at % 2 else colour).save(
             f"photos/{colour}/{at}.png"
         )
-    cli.ok("client photos --method afcl-plus --min-rows 1 --out a.up")
+    cli.ok(f"client photos --method {method} --min-rows 1 --out a.up")
     cli.ok("server a.up --out model")
     assert list(AFCL.load("model").blocks)[:3] == ["2a", "2b", "3a"]
     printed = [line.split(",")[1] for line in cli.ok("predict model photos").stdout.split()[1:]]
     assert printed == ["blue", "blue", "red", "red"]
+
+    before = AFCL.load("model").fingerprint_
+    Path("more", "green").mkdir(parents=True)
+    Image.new("RGB", (4, 4), "green").save("more/green/0.png")
+    cli.ok(f"client more --method {method} --min-rows 1 --out b.up")
+    cli.ok("server b.up --out model")
+    assert AFCL.load("model").classes_.tolist() == ["blue", "green", "red"]
+    cli.ok("server --remove b.up --out model")
+    assert AFCL.load("model").fingerprint_ == before
+    cli.ok("server --remove a.up --out model")
+    assert not len(AFCL.load("model").classes_)
