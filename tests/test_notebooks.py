@@ -9,9 +9,19 @@ import nbformat
 import pytest
 
 from fclkit.data.options import Options
+from fclkit.lessons import bench, experiments, fedae, probes, theory
 from fclkit.paper import authors
 from fclkit.reporting import notebooks, page, records
 from fclkit.reporting.sweep import plan
+
+HELPERS = {
+    "Problem(p": theory,
+    "bench.scenario(p)": bench,
+    "Experiment(p)": fedae,
+    "probes.": probes,
+    "authors.chosen(p)": authors,
+    "experiments.": experiments,
+}
 
 
 @pytest.fixture(params=notebooks.workbook())
@@ -56,13 +66,30 @@ def test_each_parameter_is_checked_at_once_and_then_used(name, code):
     defaults = notebooks.find(name).defaults
     assert f'workbook.parameters_of("{name}", globals())' in code[at + 1].source
     rest = "\n".join(cell.source for cell in code[at + 1 :])
+    for call, module in HELPERS.items():  # in an order that follows one to the next
+        rest += inspect.getsource(module) if call in rest else ""
     used = {"output_dir", *re.findall(r"\bp\.(\w+)", rest)}
-    if "authors.chosen(p)" in rest:
-        used |= set(re.findall(r"\bp\.(\w+)", inspect.getsource(authors)))
     if re.search(r"workbook\.load(\(|, )p", rest):
         used |= {"dataset", "seed", "classes", "per_class", *Options.model_fields}
     assert set(defaults) <= used
     assert re.search(rf'workbook\.save\("{name}", p\b', rest)
+
+
+def test_its_cells_are_short_and_those_that_compose_a_finding_start_collapsed(code):
+    for cell in code:
+        is_collapsed = cell.metadata.get("jupyter", {}).get("source_hidden")
+        assert is_collapsed or len(cell.source.splitlines()) <= 25, cell.source
+        assert is_collapsed or "workbook.finding" not in cell.source
+
+
+def test_its_links_lead_to_a_notebook_or_a_heading(name, notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    prose = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
+    prose += [output.get("data", {}).get("text/markdown", "") for output in outputs]
+    html = page.render(notebook, records.new(name, {}), {})
+    neighbours = {path.name for path in notebooks.workbook().values()}
+    for target in re.findall(r"\]\(([^)]+)\)", "\n".join(prose)):
+        assert target in neighbours or f'id="{target[1:]}"' in html, target
 
 
 def test_it_names_no_path_of_the_machine_that_ran_it(name):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fclkit import __version__
+from fclkit import __version__, catalog
 from fclkit._utils.digests import digest
 from fclkit.reporting import identity, tables
 from fclkit.reporting.averaging import MOST_COLUMNS, SYMBOLS, Comparison
@@ -55,8 +55,9 @@ class Chart:
 def charts(comparison: Comparison, stem: str) -> tuple[dict[str, Chart], bool]:
     """The figures by their files' stems, and whether some conditions have none."""
     conditions = [rows for _, rows in comparison.rows.groupby("condition", sort=False)]
-    # Where a baseline has both forms, the better one stands for it.
-    conditions = [rows[~rows.method.isin(rows.method + "-paper")] for rows in conditions]
+    conditions = [
+        rows[rows.method.isin(catalog.few([*rows.method.unique()]))] for rows in conditions
+    ]
     drawn = [rows for rows in conditions if len(rows) <= len(MARKERS)][:MOST_COLUMNS]
     heading = f"A slice: {comparison.first.slice}" if comparison.first.slice else ""
     found = {}

@@ -131,7 +131,7 @@ def tidy(notebook: NotebookNode) -> None:
     )
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number:02d}"
-        tags = cell.metadata.get("tags")
-        cell.metadata = nbformat.from_dict({"tags": tags} if tags else {})
+        kept = {key: own for key in ("tags", "jupyter") if (own := cell.metadata.get(key))}
+        cell.metadata = nbformat.from_dict(kept)  # "jupyter" says if it starts collapsed
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]

@@ -115,6 +115,11 @@ class _Renderer(IPythonRenderer):
             return _mathml(body, "block")
         return _mathml(rf"\begin{{{name}}}{body}\end{{{name}}}", "block")
 
+    def heading(self, text: str, level: int, **attrs: Any) -> str:
+        name = Markup(text).striptags().replace(" ", "-")  # as in JupyterLab
+        anchor = f' id="{escape(name)}"' if level > 1 else ""
+        return f"<h{level}{anchor}>{text}</h{level}>\n"
+
     def link(self, text: str, url: str, title: str | None = None) -> str:
         # A notebook's neighbours are not beside its report.
         return super().link(text, url, title) if re.match(r"https?:|mailto:|#", url) else text

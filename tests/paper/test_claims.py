@@ -1,14 +1,13 @@
-"""12_claims on made-up results, in which every claim is true until a test changes one."""
+"""The verdicts on made-up results, in which every claim is true until a test changes one."""
 
 import json
 import shutil
 
-import matplotlib.pyplot as plt
 import pytest
 
-from fclkit import FclkitError, workbook
-from fclkit.paper import grid
-from fclkit.reporting import notebooks, records
+from fclkit import FclkitError
+from fclkit.paper import claims, grid
+from fclkit.reporting import records
 
 STORED = [f"A{n}" for n in range(7, 15)] + ["F2", "F4", "F6", "F8", "F9"]
 
@@ -57,22 +56,10 @@ def results(whole, tmp_path):
 
 @pytest.fixture(scope="module")
 def verdicts():
-    """Runs the notebook here. The cells before the stored results run once, and none draws."""
-    cells = json.loads(notebooks.find("claims").text)["cells"]
-    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-    start = next(at for at, cell in enumerate(code) if "stored.evidence" in cell)
-    theory = {}
-    plt.switch_backend("agg")
-    with plt.rc_context():
-        exec("\n".join(code[:start]), theory)
-
     def run(folder):
-        theory["p"] = workbook.parameters(results=folder, output_dir=None)
-        with plt.rc_context(), pytest.MonkeyPatch.context() as patch:
-            patch.setattr(plt, "show", lambda: plt.close("all"))
-            exec("\n".join(code[start:]), theory)
-        run.remarks = {key: c.condition for key, c in theory["claims"].items()}
-        return {key: (c.verdict, c.lacking) for key, c in theory["claims"].items()}
+        ledger = claims.judge(claims.Evidence(folder))
+        run.remarks = {key: c.condition for key, c in ledger.items()}
+        return {key: (c.verdict, c.lacking) for key, c in ledger.items()}
 
     return run
 

@@ -1,0 +1,1 @@
+"""What our notebooks would rather not show: options, tables and the layout of figures."""

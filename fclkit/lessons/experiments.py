@@ -1,0 +1,39 @@
+"""From an experiment's parameters to its data and its run."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import fclkit
+from fclkit import catalog, workbook
+from fclkit.data.dataset import Dataset
+from fclkit.experiment.outcome import Run
+from fclkit.plots import Results
+from fclkit.scenario import Scenario
+
+
+def load(p: SimpleNamespace) -> Dataset:
+    data = workbook.load(p, blocks=catalog.takes_blocks(p.methods))
+    return data.validation() if p.evaluate == "validation" else data
+
+
+def how(p: SimpleNamespace) -> dict[str, Any]:
+    """The keywords of `fclkit.run` that every run of a notebook shares."""
+    budget = {"budget": p.budget, "rounds": p.rounds, "epochs": p.epochs}
+    return budget | {"participation": p.participation, "device": p.device, "cache": True}
+
+
+def run(p: SimpleNamespace, scenario: Scenario, quick: Sequence[str], slow: Sequence[str]) -> Run:
+    """Run `p.methods`. By default, the `slow` ones run only on digits, or if they have settings."""
+    model, settings = getattr(p, "model", None), p.settings or {}
+    usual = [*quick, *(slow if p.dataset == "digits" or model else []), *settings]
+    if p.gamma == "auto":  # the recursion's clients need γ before they start
+        usual = [name for name in usual if name != "afcl-recursive" or name in settings]
+    methods = p.methods or list(dict.fromkeys(usual))
+    return fclkit.run(scenario, methods, settings=settings, model=model, gamma=p.gamma, **how(p))
+
+
+def ranking(results: Results) -> str:
+    """The methods and their final accuracy as Markdown, from the best down."""
+    ranked = sorted(results.values(), key=lambda result: -result["accuracy"])
+    return "; ".join(f"{workbook.text(one['label'])} {one['accuracy']:.1f}%" for one in ranked)
