@@ -100,7 +100,7 @@ class Recipe:
             raise FclkitError(
                 f"A matrix for each of {classes:,} classes would take {needed / 2**30:,.1f} GiB, "
                 f"past the limit of {limits.MAX_CLASS_BYTES / 2**30:g}. "
-                "Use afcl-compact, or with still more classes afcl-plus-light."
+                f"Use {'afcl-plus-light' if self.step else 'afcl-compact'}, which sends less."
             )
 
     def require_exact(self, statistics: Statistics) -> None:

@@ -17,12 +17,13 @@ from fclkit.data.options import Options
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
 from fclkit.sites import history, matching
+from fclkit.sites.exposure import Least
 from fclkit.sites.summing import summarise
 
 
 @dataclass(frozen=True)
 class Safeguards:
-    min_rows: int = 5  # fewer rows are as good as shown by their sum
+    min_rows: int | None = None  # in place of the recipe's own: see `Least`
     withhold: bool = False  # leave out the rows that would show
     only_new: bool = False  # leave out the rows of earlier uploads
     all_new: bool = False  # rows that equal earlier ones are other samples
@@ -42,7 +43,8 @@ def write_upload(
     device = devices.for_float64(options.device)
     source = open_source(data, options, blocks=METHODS[terms.method].takes == "blocks")
     terms = terms.but(blocks=source.block_widths)
-    recipe, least = terms.build(), guards.min_rows
+    recipe = terms.build()
+    least = Least.of(recipe, guards.min_rows)
     for remark in source.notes:
         note(remark)
 
@@ -81,9 +83,10 @@ def write_upload(
     twins = [one for one in overlapping if one.origin.id != key and rows.among([one]).any()]
     if close := [one for one in twins if rows.gives_away(one, least) and one.origin.is_kept]:
         raise FclkitError(
-            f"{data} differs from the rows of {_named(close)} by fewer than {least} in some class, "
-            "so whoever has both uploads could read those rows. Wait for more rows and add "
-            "--only-new. If the earlier upload was never sent, delete it."
+            f"{data} differs from the rows of {_named(close)} by fewer than {least.in_class} in "
+            f"some class, or {least.in_all} in all, so whoever has both uploads could read those "
+            "rows. Wait for more rows and add --only-new. If the earlier upload was never sent, "
+            "delete it."
         )
     if before:
         _set_aside(before, out, key, [one.origin.id for one in twins])

@@ -49,8 +49,11 @@ def client(
     ] = "afcl",
     grid: Annotated[Text, _option("NUMBER", "A bound on the features, for exact sums.")] = None,
     min_rows: Annotated[
-        int, typer.Option(min=1, metavar="N", help="No sum may single out fewer rows.")
-    ] = 5,
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="No sum may single out fewer rows. By default at least 5."
+        ),
+    ] = None,
     withhold: Annotated[
         bool, typer.Option("--withhold", help="Leave out the rows that a sum would give away.")
     ] = False,

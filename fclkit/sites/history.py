@@ -22,6 +22,7 @@ from fclkit._utils.digests import digest
 from fclkit._utils.files import atomic
 from fclkit.analytic import stored
 from fclkit.errors import FclkitError
+from fclkit.sites.exposure import Least
 
 FOLDER = "sent-1"  # 1 is the format of the files in it
 
@@ -109,8 +110,8 @@ class Rows:
         met = np.isin(first, second).sum()
         return bool(shared > 2 + min(2 * repeats, met + 3 * np.sqrt(met)))
 
-    def gives_away(self, other: "Rows", least: int) -> bool:
-        """Whether this follows `other`, and the difference of the two has a class of few rows."""
+    def gives_away(self, other: "Rows", least: Least) -> bool:
+        """Whether this follows `other`, and the difference of the two has too few rows."""
         one, two = self.origin, other.origin
         added, gone = self.labels[~self.among([other])], other.labels[~other.among([self])]
         is_near = any(
@@ -121,7 +122,8 @@ class Rows:
         is_cut = not len(added) and one.data == two.data
         is_sequel = is_grown or is_cut or (is_near and self.is_of_site(other))
         sizes = np.unique(np.concatenate([added, gone]), return_counts=True)[1]
-        return is_sequel and one.whole != two.whole and bool((sizes < least).any())
+        is_small = (sizes < least.in_class).any() or 0 < sizes.sum() < least.in_all
+        return is_sequel and one.whole != two.whole and bool(is_small)
 
     def remember(self, upload: str) -> None:
         stamp = stored.peek(self.origin.out)["stamp"]

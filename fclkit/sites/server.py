@@ -45,6 +45,8 @@ def update_model(
             raise FclkitError(f"{error} Nothing was {undone} {out}.") from None
         if "gamma" in settings and model.recipe.gamma is None:
             raise FclkitError(f"{model.terms.method} has no γ. Leave out --gamma.")
+        if settings.get("standardise") and model.recipe.step:
+            raise FclkitError("afcl-compact scales its blocks itself. Leave out --standardise.")
         model = model.but(**settings)
         if not before or model.model_dump() != before.model_dump():
             stored.write(out, model)

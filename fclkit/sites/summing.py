@@ -20,7 +20,7 @@ from fclkit.data.batches import Source
 from fclkit.data.names import canonical
 from fclkit.errors import FclkitError
 from fclkit.sites import history
-from fclkit.sites.exposure import Survey
+from fclkit.sites.exposure import Least, Survey
 
 
 class Summary(NamedTuple):
@@ -33,7 +33,7 @@ class Summary(NamedTuple):
 
 
 def summarise(
-    source: Source, recipe: Recipe, device: torch.device, least: int, kept: np.ndarray | None
+    source: Source, recipe: Recipe, device: torch.device, least: Least, kept: np.ndarray | None
 ) -> Summary:
     """One pass over the data, which sums the `kept` rows, or all."""
     # Rounding depends on a column's place and on where blocks end. With both fixed, the same

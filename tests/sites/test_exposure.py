@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fclkit.analytic import stored
-from fclkit.sites.exposure import Survey
+from fclkit.sites.exposure import Least, Survey
 
 WAYS_ON = ".*--withhold.*--min-rows 1"
 
@@ -81,7 +81,7 @@ def test_the_difference_of_two_uploads_gives_no_row_away(cli, table, names):
 def test_any_batches_expose_the_rows_that_counting_does(seed, least, cuts):
     generator = np.random.default_rng(seed)
     x = np.where(generator.random((40, 6)) < 0.08, generator.normal(size=(40, 6)), np.arange(6.0))
-    survey = Survey(least, 0)
+    survey = Survey(Least(least, least, least), 0)
     for rows in np.split(np.arange(40), sorted(cuts)):
         survey.add(rows, x[rows], np.full(len(rows), "a"))
     odd = x != np.arange(6)

@@ -62,13 +62,33 @@ def test_sites_predict_as_python_does(cli, table, client, server, settings):
     assert printed == expected.predict(X.drop(columns="label")).astype(str).tolist()
 
 
-@pytest.mark.parametrize("method", ["afcl-plus", "afcl-compact"])
-def test_sites_with_images_sum_score_and_remove_the_inner_blocks(cli, monkeypatch, method):
+@pytest.fixture
+def small_resnet(monkeypatch):
     def untrained(name):
         torch.manual_seed(0)
         return timm.create_model("test_resnet", layers=(1, 2, 2, 2), num_classes=0)
 
     monkeypatch.setattr(backbones, "_from_hub", untrained)
+
+
+def test_a_sketch_needs_more_rows_to_hide_in(cli, small_resnet):
+    images = np.random.default_rng(0).integers(256, size=(1000, 16, 16, 3), dtype=np.uint8)
+
+    def client(*sizes):
+        y = np.repeat(range(len(sizes)), sizes)
+        np.savez("site.npz", train_x=images[: len(y)], train_y=y)
+        return "client site.npz --method afcl-compact --size 32 --out"
+
+    cli.refused(f"{client(100, 63)} a.up", "fewer than 64 rows: '1'.*--withhold")
+    cli.refused(f"{client(100, 100)} a.up", "fewer than 512 rows in all")
+    assert "Withheld" in cli.ok(f"{client(600, 63)} a.up --withhold").stderr
+    assert stored.read("a.up", stored.Upload).statistics.labels.tolist() == [0]
+    cli.refused(f"{client(700)} b.up --withhold", "differs from the rows of 'a.up'.*512 in all")
+    cli.refused("server a.up --standardise --out model", "Leave out --standardise")
+
+
+@pytest.mark.parametrize("method", ["afcl-plus", "afcl-compact"])
+def test_sites_with_images_sum_score_and_remove_the_inner_blocks(cli, small_resnet, method):
     for at, colour in enumerate(["red", "red", "blue", "blue"]):
         Path("photos", colour).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (4, 4), f"dark{colour}" if at % 2 else colour).save(
