@@ -24,6 +24,7 @@ lint: $(READY)
 
 refresh: $(READY)
 	$(BIN)/python -m fclkit.reporting.refresh $(NOTEBOOKS)
+	$(BIN)/python -m fclkit.reference > docs/api.md
 
 paper: $(READY)
 	$(BIN)/fclkit paper $(ARGS)

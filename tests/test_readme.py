@@ -19,6 +19,14 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text, flags=re.DOTALL)
 
 
+def anchors(page):
+    """As GitHub makes them from headings, and those that are written out."""
+    text = page.read_text(encoding="utf-8")
+    headings = re.findall(r"^#+ (.*)", text, flags=re.MULTILINE)
+    made = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    return [*made, *re.findall(r'<a name="(.*?)"', text)]
+
+
 @pytest.mark.skipif(os.name == "nt", reason="the loop is for a POSIX shell")
 def test_the_papermill_loop_ends_in_an_index_of_its_runs(tmp_path, digits):
     (loop,) = [block for block in blocks("README.md", "sh") if "for dataset in" in block]
@@ -45,5 +53,8 @@ def test_the_first_example_runs(page, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text(encoding="utf-8")):
+        file, _, place = target.partition("#")
+        linked = page.parent / file if file else page
+        assert linked.exists(), target
+        assert not place or place in anchors(linked), target

@@ -20,7 +20,8 @@ def overview(ledger: Ledger) -> None:
     for key, claim in ledger.items():
         if not key.startswith("M"):
             verdict = _verdict(claim).replace(UNTESTABLE, "not testable").replace(" ", "&nbsp;")
-            lines.append(f"| [{key}](#{key}) | {claim.says} | **{verdict}** |")
+            ours = f"<br>{claim.condition}" * (claim.verdict == UNTESTABLE)
+            lines.append(f"| [{key}](#{key}) | {claim.says} | **{verdict}**{ours} |")
     workbook.say("\n".join(lines))
 
 
