@@ -203,7 +203,8 @@ def bars(results: Results, metric: str, fmt: str = "{:.1f}", ax: Axes | None = N
 def against(results: pd.DataFrame, x: str, y: str = "accuracy", ax: Axes | None = None) -> Axes:
     """Draw a metric against a parameter: a line for each method, as mean ± deviation over seeds.
 
-    If the results differ in another parameter too, each of its values gets lines of its own.
+    If the results differ in another parameter too, each of its values gets lines of its own. A
+    method's setting that varies must be `x`, or else be filtered to one value.
 
     Parameters
     ----------
@@ -228,6 +229,8 @@ def against(results: pd.DataFrame, x: str, y: str = "accuracy", ax: Axes | None 
     ax = ax or plt.gca()
     seeds = paired.by_seed(results, y, x)
     points = seeds.T.agg(["mean", "std"]).T.reset_index(x).dropna(subset=[x, "mean"])
+    if points[x].dtype == object:  # such as numbers beside "auto"
+        points[x] = points[x].astype(str)
     others, drawn = points.index.names[2:], Counter[str]()
     for key, line in points.groupby(points.index.names, dropna=False, sort=False):
         method, label, *rest = key

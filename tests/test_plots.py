@@ -2,6 +2,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -57,3 +58,9 @@ def test_holdings_shows_shares_of_each_class():
 def test_a_class_without_training_rows_gets_an_empty_column():
     ax = plots.holdings(["a", "c"], [np.array([0, 1])], list("abcd"), Figure().subplots())
     assert ax.images[0].get_array().tolist() == [[100, 0, 100, 0]]
+
+
+def test_a_parameter_may_mix_numbers_and_words():
+    runs = {"method": "afcl", "label": "AFCL", "seed": 0, "gamma": [1, "auto"], "accuracy": [7, 9]}
+    ax = plots.against(pd.DataFrame(runs), "gamma", ax=Figure().subplots())
+    assert ax.lines[0].get_ydata().tolist() == [7, 9]

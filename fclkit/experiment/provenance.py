@@ -1,6 +1,7 @@
 """What a result depended on: the machine, and what can be seen of a user's method."""
 
 import inspect
+import json
 import platform
 import subprocess
 from contextlib import suppress
@@ -31,11 +32,15 @@ def code_digest(method: type) -> str:
         if base.__module__.partition(".")[0] in ("builtins", "typing", "fclkit", "torch"):
             continue
         for name, member in vars(base).items():
-            if isinstance(member, PLAIN) and not name.startswith("_"):
-                parts.append(f"{name}={member!r}")
-            elif inspect.isfunction(function := getattr(member, "__func__", member)):
+            # A classmethod, a property and a cached property each hold their function.
+            inner = [getattr(member, held, None) for held in ("__func__", "fget", "func")]
+            if function := next(filter(inspect.isfunction, [member, *inner]), None):
                 with suppress(OSError):  # generated, or typed at a prompt
                     parts.append(inspect.getsource(function))
+            elif not name.startswith("_") and name != "candidates":
+                with suppress(TypeError, ValueError):  # only plain values have a steady repr
+                    json.dumps(member)
+                    parts.append(f"{name}={member!r}")
     return digest(parts)[:16]
 
 
