@@ -2,7 +2,6 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
