@@ -200,9 +200,10 @@ def _names(contents: Contents, found: dict[str, tuple[str, list[int]]]) -> list[
     if isinstance(contents, Model) and REMAINDER + "gram" in found:
         shapes |= {REMAINDER + name: shape for name, shape in shapes.items() if name != "counts"}
     if found != {name: ("I64" if name == "counts" else dtype, shapes[name]) for name in shapes}:
+        words = "integers" if _step(contents) else "float64"
         raise ValueError(
-            f"its tensors are not those of {contents.terms.method}, or their types or shapes do "
-            "not fit together"
+            f"its tensors are not those of {contents.terms.method}, in {words} and with counts "
+            "in int64, or their shapes do not fit together"
         )
     return list(shapes)
 

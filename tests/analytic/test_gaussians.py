@@ -125,7 +125,7 @@ def test_a_model_without_rows_says_so(method):
         ({"method": "afcl-plus", "blocks": True}, "blocks must be"),
         ({"method": "afcl-plus", "blocks": {"3a": 16}}, "lacks 3b"),
         ({"method": "afcl-plus", "blocks": BLOCKS | {"2b": 1}}, "16 features, but the blocks 17"),
-        ({"method": "afcl-plus"}, "each of 4 classes.*afcl-plus-light"),
+        ({"method": "afcl-plus"}, "each of 4 classes.*afcl-compact"),
     ],
 )
 def test_wrong_settings_are_named(settings, words, monkeypatch):

@@ -48,7 +48,7 @@ def test_the_sums_are_those_of_integer_arithmetic():
     X, y = problem(5000, 70)
     whole = np.rint(X * 2**13).astype(np.int64)  # a grid of ±3 has the steps of one of ±4
     gram = AFCL(grid=3).fit(X, y).sums_.statistics().gram
-    assert ((gram * 2**26).long().numpy() == whole.T @ whole).all()
+    assert ((gram * 2**26).long().cpu().numpy() == whole.T @ whole).all()
 
 
 def test_the_thread_count_does_not_show():

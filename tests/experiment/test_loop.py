@@ -28,7 +28,7 @@ class Spy:
         pass
 
     def scores(self, x, client=None):
-        return torch.eye(3)[[2, 2, 0, 0, 1, 1]][x[:, 0].long()] + torch.tensor([0, 2, 0])
+        return torch.eye(3)[[2, 2, 0, 0, 1, 1]][x[:, 0].long().cpu()] + torch.tensor([0, 2, 0])
 
 
 class OneShot(Spy):
@@ -144,8 +144,8 @@ def test_random_draws_do_not_depend_on_the_neighbours_or_disturb_the_caller():
     [
         ("client_step", None, "one upload for each client"),
         ("client_step", [object(), object()], "cannot be counted"),
-        ("scores", torch.zeros(6, 2), r"here \(6, 3\)"),
-        ("scores", torch.full((6, 3), torch.nan), "NaN"),
+        ("scores", torch.zeros(2, 2), r"here \(2, 3\)"),
+        ("scores", torch.full((2, 3), torch.nan), "NaN"),
     ],
 )
 def test_a_step_that_returns_the_wrong_thing_is_told(step, returned, message):

@@ -165,7 +165,7 @@ def test_a_method_that_takes_blocks_gets_them_and_otherwise_the_features():
     blocks, widths = np.arange(18.0).reshape(6, 3), {"a": 1, "b": 2}
     rich = replace(PLAIN, train_blocks=blocks, test_blocks=-blocks, block_widths=widths)
     for data, train, test in ((rich, blocks, -blocks), (PLAIN, PLAIN.train_x, PLAIN.test_x)):
-        run = fclkit.run(Scenario.from_indices(data, SPLIT), OnBlocks, budget=(1, 1))
+        run = fclkit.run(Scenario.from_indices(data, SPLIT), OnBlocks, budget=(1, 1), device="cpu")
         model = run.models["OnBlocks"]
         np.testing.assert_array_equal(model.kept[0], train)
         np.testing.assert_array_equal(model.tested, test)

@@ -200,7 +200,7 @@ def test_three_sites_predict_as_one_in_any_order(cli, real_data):
 @pytest.mark.cuda
 def test_cuda_gives_the_cpus_predictions(cli):
     for device in ("cpu", "cuda"):
-        cli.ok(f"client digits --device {device} --out {device}.up")
+        cli.ok(f"client digits --device {device} --min-rows 1 --out {device}.up")
         cli.ok(f"server {device}.up --out {device}")
     on_cpu = cli.ok("predict cpu digits --device cpu").stdout
     assert cli.ok("predict cuda digits --device cuda").stdout == on_cpu

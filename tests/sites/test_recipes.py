@@ -83,7 +83,7 @@ def test_a_sketch_needs_more_rows_to_hide_in(cli, small_resnet):
     cli.refused(f"{client(100, 100)} a.up", "fewer than 512 rows in all")
     assert "Withheld" in cli.ok(f"{client(600, 63)} a.up --withhold").stderr
     assert stored.read("a.up", stored.Upload).statistics.labels.tolist() == [0]
-    cli.refused(f"{client(700)} b.up --withhold", "differs from the rows of 'a.up'.*512 in all")
+    cli.refused(f"{client(700)} b.up --withhold", "differs from the rows of a.up.*512 in all")
     cli.refused("server a.up --standardise --out model", "Leave out --standardise")
 
 
