@@ -20,7 +20,7 @@ class Hill(fclkit.Method):
         self.known = 8 - 2 * abs(round(np.log10(max(step, 1))) - 2) + (kind == "b")
 
     def start(self, setup):
-        self.means = torch.zeros(setup.classes, setup.width)
+        self.means = torch.zeros(setup.classes, setup.width, device=setup.device)
 
     def client_step(self, clients, round):
         return [torch.zeros_like(self.means).index_add(0, c.y, c.x) for c in clients]
@@ -29,7 +29,8 @@ class Hill(fclkit.Method):
         self.means += sum(uploads)
 
     def scores(self, x, client=None):
-        return (x @ torch.nn.functional.normalize(self.means).T) * (torch.arange(10) < self.known)
+        scores = x @ torch.nn.functional.normalize(self.means).T
+        return scores.cpu() * (torch.arange(10) < self.known)
 
 
 def test_the_search_crosses_a_plateau_and_stops_past_the_top(digits):

@@ -177,7 +177,7 @@ def test_a_run_stopped_after_every_round_ends_the_same(
         with pytest.raises(KeyboardInterrupt):
             fclkit.run(scenario, "fedmgp", cache=True, **options)
     resumed = fclkit.run(scenario, "fedmgp", cache=True, **options)
-    x = LazyImages(few_digits.test_images, torch.arange(20), 8, torch.device("cpu"))
+    x = LazyImages(few_digits.test_images, torch.arange(20), 8, whole.models["fedmgp"].setup.device)
     for own in [None, 0, 1] if split == "private_classes" else [None]:
         assert torch.equal(*(run.models["fedmgp"].scores(x, own) for run in (whole, resumed)))
     for key in ("accuracy", "bytes_sent", "bytes_stored"):
