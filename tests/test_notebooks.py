@@ -68,7 +68,7 @@ def test_each_parameter_is_checked_at_once_and_then_used(name, code):
     rest = "\n".join(cell.source for cell in code[at + 1 :])
     for call, module in HELPERS.items():  # in an order that follows one to the next
         rest += inspect.getsource(module) if call in rest else ""
-    used = {"output_dir", *re.findall(r"\bp\.(\w+)", rest)}
+    used = {"output_dir", *re.findall(r'(?:\bp\.|getattr\(p, ")(\w+)', rest)}
     if re.search(r"workbook\.load(\(|, )p", rest):
         used |= {"dataset", "seed", "classes", "per_class", *Options.model_fields}
     assert set(defaults) <= used
