@@ -72,6 +72,9 @@ def lines(
         for name, value in mark.items():
             ax.axvline(value, color="grey", linestyle=":", label=name)
         ax.set(title=title, xlabel=x, ylabel=y, **{f"{axis}scale": "log" for axis in log})
+        if "x" in log and len(points) <= 5:  # too short a range for a tick at each decade
+            ax.set_xticks(points.index, [f"{at:g}" for at in points.index])
+            ax.set_xticks([], minor=True)
         if "x" not in log:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
