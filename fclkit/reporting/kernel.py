@@ -88,6 +88,8 @@ def _manager_class(
 ) -> type[AsyncKernelManager]:
     """A manager that starts this very interpreter, whatever kernels the user has installed."""
     command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    # A kernel is interrupted as it is shut down, and would now and then log that as an error.
+    command.append("--log-level=CRITICAL")
     # MPLBACKEND=Agg, which is common on servers, would leave a report without its figures.
     inline = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
     spec = KernelSpec(argv=command, language="python", env={**inline, **environment})
