@@ -61,6 +61,7 @@ class Gaussians:
         means, covariance = means[:, :width], covariance[:width, :width]
         narrow = discriminant(statistics, means, torch.linalg.cholesky(covariance))
         weights = REST * (first.weights - pad(narrow.weights, (0, statistics.width - width)))
+        assert first.biases is not None and narrow.biases is not None  # a discriminant has them
         biases = REST * (first.biases - narrow.biases).nan_to_num(0) + log_priors(statistics)
 
         factors, common = [], (1 - OWN) * covariance

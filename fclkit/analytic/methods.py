@@ -96,7 +96,9 @@ class Compact(Light):
         return sketches.probe(width, slice(sum(before), sum(before) + deepest), device)
 
     def class_sums(self, rows: Tensor) -> Tensor:
-        return ((rows @ self.probe(rows.shape[1], rows.device)).T @ rows).flatten()
+        omega = self.probe(rows.shape[1], rows.device)
+        assert omega is not None  # without blocks, `class_size` is 0
+        return ((rows @ omega).T @ rows).flatten()
 
     def class_size(self, width: int) -> int:
         return width * min(sketches.RANK, self.blocks.get(blocks.CLASSWISE[-1], 0))

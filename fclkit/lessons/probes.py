@@ -150,9 +150,10 @@ def baselines(own: Experiment) -> None:
         )
         return
     opening, found = own.opening(2), {}
+    how: dict[str, Any] = experiments.how(p) | {"epochs": 5}
     on_pixels = replace(opening, data=fclkit.load("cifar100", "pixels"))
     for probe, (name, change) in BASELINES.items():
-        split, how = on_pixels if "pixels" in probe else opening, experiments.how(p) | {"epochs": 5}
+        split = on_pixels if "pixels" in probe else opening
         run = fclkit.run(split, name, settings={name: change}, **how)
         found[f"the paper's {probe.split()[0].rstrip(',')}"] = own.sources(name)["paper"]
         found[probe] = run.results[name]["all_seen"]

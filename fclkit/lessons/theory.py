@@ -53,10 +53,12 @@ class Problem:
                 f"cannot check its equations. Use gamma={1e-9 * self.spectrum[-1]:.0e} or more."
             )
 
-    def _repr_markdown_(self) -> str:
+    def __repr__(self) -> str:
         (n, d), classes = self.F.shape, len(self.labels)
         sizes = f"n = {n:,} samples, d = {d} features and C = {classes} classes"
         return f"The data is {self.source}, with {sizes}."
+
+    _repr_markdown_ = __repr__
 
     def is_checkable(self, gamma: float) -> bool:
         return bool(gamma > 1e-10 * self.spectrum[-1])

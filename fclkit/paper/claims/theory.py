@@ -1,5 +1,6 @@
 """AFCL's lemmas and theorems, each tested once on the digits at γ = 1, and the misprints."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -32,7 +33,7 @@ def servers(clients: list[Rows]) -> list[recursion.Knowledge]:
     """The server after each client, by Eqs. 29-32."""
     server, found = None, []
     for rows in clients:
-        known = server.labels if server else []
+        known: Sequence[Any] = server.labels if server else []
         upload = recursion.train_client(torch.from_numpy(F[rows]), y[rows], known, 1.0)
         found.append(server := recursion.aggregate(server, upload))
     return found
