@@ -44,6 +44,9 @@ def benchmark(runs):
         yield f"{np.mean(totals(entries)):.1f}"
         yield f"{np.std(totals(entries), ddof=1):.1f}"
         yield f"{np.mean(totals(entries, 'bytes_sent')) / 1e6:,.0f}"
+    yield "0.05"
+    for method in ("afcl", "glfc", "fedavg"):
+        yield f"{np.mean(totals(runs('bench', method, 0.05))):.1f}"
 
 
 def others():
