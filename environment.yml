@@ -10,7 +10,6 @@ dependencies:
   - cloudpickle>=3
   - filelock>=3.13
   - hypothesis>=6.100
-  - import-linter>=2.18
   - ipykernel>=6.29
   - jinja2>=3.1
   - joblib>=1.4
@@ -47,4 +46,5 @@ dependencies:
   - typer>=0.15
   - pip
   - pip:
+      - import-linter>=2.18
       - --editable .

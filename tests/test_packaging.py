@@ -31,8 +31,7 @@ def test_conda_installs_what_make_does():
     wanted += [each for extra in extras for each in PROJECT["optional-dependencies"][extra]]
     renamed = [re.sub(r"^[\w-]+", lambda m: CONDA_NAMES.get(m[0], m[0]), each) for each in wanted]
     *conda, pip = read_yaml("environment.yml")["dependencies"]
-    assert sorted(conda) == sorted(renamed)
-    assert pip == {"pip": ["--editable ."]}
+    assert sorted(conda + pip["pip"]) == sorted([*renamed, "--editable ."])
 
 
 def test_there_is_one_version():
