@@ -6,8 +6,9 @@ TOO_OLD := fclkit needs Python 3.11 or later, and $(PYTHON) is older or missing:
 
 .PHONY: reports test lab lint refresh paper reproduce
 
+# Starting a kernel and importing torch use one core, so two notebooks run at a time.
 reports: $(READY)
-	$(BIN)/fclkit run
+	$(BIN)/fclkit run --jobs 2
 
 # One thread each, as the files run side by side.
 test: $(READY)
