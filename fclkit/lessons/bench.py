@@ -25,11 +25,12 @@ def scenario(p: SimpleNamespace) -> Scenario:
 
 
 def usual_runs() -> dict[str, dict[str, Any]]:
-    """The results at α = 0.5 and seed 0, by dataset."""
+    """The results at α = 0.5 and seed 0, by their dataset's title."""
     found = {}
     for path in sorted(FOLDER.glob(f"*alpha=0.5_*seed=0*/{records.RESULT}")):
         record = records.read(path)
-        found[record["data"]["name"]] = record["results"]
+        name, cut = record["data"]["name"], record["data"].get("slice")
+        found[f"{name} ({cut})" if cut else name] = record["results"]
     return found
 
 

@@ -66,7 +66,7 @@ EVALUATION = Evaluation(
         replace(base.BALANCED, column="balanced accuracy"),
         base.BY_CLASS,
         MATRIX,
-        Metric("seen_accuracy", "Accuracy on the classes seen (%)", seen_accuracy),
+        Metric("seen_accuracy", "Accuracy on seen classes (%)", seen_accuracy),
     ),
     test=on_each_task,
     budgets={"quick": (3, 2), "full": (5, 5)},  # the full one is fed-mammoth's
