@@ -37,5 +37,5 @@ reproduce: $(READY)
 unexport PYTHONDONTWRITEBYTECODE
 $(READY): pyproject.toml
 	$(if $(wildcard $(BIN)/pip),,$(if $(filter True,$(NEW_ENOUGH)),$(PYTHON) -m venv .venv,$(error $(TOO_OLD))))
-	$(BIN)/python -m pip install --no-compile --editable '.[lab,dask,transformers,test,lint]'
+	$(BIN)/python -m pip install --no-compile --editable '.[lab,dask,private,transformers,test,lint]'
 	touch $@

@@ -8,6 +8,7 @@ dependencies:
   - distributed>=2024.8
   - transformers>=4.56
   - cloudpickle>=3
+  - cryptography>=43
   - filelock>=3.13
   - hypothesis>=6.100
   - ipykernel>=6.29
@@ -47,4 +48,5 @@ dependencies:
   - pip
   - pip:
       - import-linter>=2.18
+      - opendp>=0.12
       - --editable .

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fclkit import partition, plots
-    from fclkit.analytic.estimator import AFCL
+    from fclkit.closed_form.estimator import AFCL
     from fclkit.data.dataset import Dataset
     from fclkit.data.loading import load
     from fclkit.errors import FclkitError
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fclkit.scenario import Scenario
     from fclkit.sweeping import sweep
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "AFCL",
     "Dataset",
@@ -34,7 +34,7 @@ __all__ = [
 
 # Importing torch takes seconds, which `fclkit --help` should not pay.
 _HOMES = {
-    "AFCL": "analytic.estimator",
+    "AFCL": "closed_form.estimator",
     "Dataset": "data.dataset",
     "FclkitError": "errors",
     "Method": "method",

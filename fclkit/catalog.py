@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fclkit._utils.checks import Count, check
-from fclkit.analytic import methods as analytic
-from fclkit.analytic import rivals
 from fclkit.baselines import forms
 from fclkit.baselines.central import Central
 from fclkit.baselines.endtoend.models import MODELS
 from fclkit.baselines.fedmgp.method import FedMGP
 from fclkit.baselines.lwf import LwF
+from fclkit.closed_form import methods as analytic
+from fclkit.closed_form import rivals
 from fclkit.errors import FclkitError, unknown
 from fclkit.fedae.method import FedAE
 from fclkit.method import implements, trait

@@ -124,7 +124,7 @@ def paper(
       fclkit paper --dry-run
       fclkit paper experiment=fedae dataset=mnist seed=42 methods=afcl,baselines
     """
-    from fclkit.paper import grid, running
+    from fclkit.workbook.paper import grid, running
 
     cells = grid.select(part or [])
     with _stoppable():
@@ -152,7 +152,7 @@ def reproduce(
       fclkit reproduce
       fclkit reproduce experiment=afcl dataset=cifar100 seed=0 methods=afcl-recursive
     """
-    from fclkit.paper import reproduce
+    from fclkit.workbook.paper import reproduce
 
     with _stoppable():
         agrees = reproduce.reproduce(part or [], against or notebooks.COMMITTED, out, jobs)
@@ -165,7 +165,7 @@ def reproduce(
 @app.command()
 def index(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Rebuild the index of the runs under DIR."""
-    from fclkit.paper import stored
+    from fclkit.workbook.paper import stored
 
     print(stored.index(folder))
 

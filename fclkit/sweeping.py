@@ -21,10 +21,10 @@ from fclkit._utils.files import StrPath
 from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
 from fclkit.experiment.provenance import code_digest
-from fclkit.paper import stored
 from fclkit.reporting import collect, runner
 from fclkit.reporting.parameters import COLUMN_LISTS, Folder
 from fclkit.reporting.sweep import plan_values
+from fclkit.workbook.paper import stored
 
 MODULE = """import pickle, sys
 sys.path += [place for place in {path!r} if place not in sys.path]

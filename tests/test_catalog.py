@@ -5,9 +5,9 @@ import torch
 
 import fclkit
 from fclkit import FclkitError, catalog
-from fclkit.analytic import heads
-from fclkit.analytic.federated import ClosedForm
 from fclkit.baselines import forms
+from fclkit.closed_form import heads
+from fclkit.closed_form.federated import ClosedForm
 
 MINE = """
 from fclkit import catalog

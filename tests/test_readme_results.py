@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fclkit.fedae import published
-from fclkit.paper import stored
-from fclkit.paper.published import stored as published_rows
+from fclkit.workbook.paper import stored
+from fclkit.workbook.paper.published import stored as published_rows
 
 ROOT = Path(__file__).parents[1]
 FIGURE = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?:e-\d+)?")

@@ -8,10 +8,10 @@ from pathlib import Path
 from fclkit._utils import devices
 from fclkit._utils.progress import note
 from fclkit._utils.wording import counted, listing
-from fclkit.analytic import stored
-from fclkit.analytic.arrangement import fingerprint
-from fclkit.analytic.methods import METHODS
-from fclkit.analytic.model import Terms, Upload
+from fclkit.closed_form import stored
+from fclkit.closed_form.arrangement import fingerprint
+from fclkit.closed_form.methods import METHODS
+from fclkit.closed_form.model import Terms, Upload
 from fclkit.data.names import require_distinct
 from fclkit.data.options import Options
 from fclkit.data.source import open_source

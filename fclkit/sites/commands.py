@@ -86,7 +86,7 @@ def client(
     if only_new and all_new:
         raise FclkitError("--only-new and --all-new contradict each other. Give one.")
 
-    from fclkit.analytic.model import Terms
+    from fclkit.closed_form.model import Terms
     from fclkit.data.options import Options
     from fclkit.sites.client import Safeguards, write_upload
 

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from fclkit._utils.wording import listed
-from fclkit.analytic.recipe import Recipe
-from fclkit.analytic.units import gaps
+from fclkit.closed_form.recipe import Recipe
+from fclkit.closed_form.units import gaps
 
 
 class Least(NamedTuple):

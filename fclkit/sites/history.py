@@ -20,7 +20,7 @@ from safetensors import safe_open
 from fclkit._utils.checks import Record
 from fclkit._utils.digests import digest
 from fclkit._utils.files import atomic
-from fclkit.analytic import stored
+from fclkit.closed_form import stored
 from fclkit.errors import FclkitError
 from fclkit.sites.exposure import Least
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from fclkit._utils.wording import counted
-from fclkit.analytic.arrangement import Signature, fingerprint, signature
-from fclkit.analytic.model import Entry, Model, Upload
+from fclkit.closed_form.arrangement import Signature, fingerprint, signature
+from fclkit.closed_form.model import Entry, Model, Upload
 from fclkit.data.names import require_distinct
 from fclkit.errors import FclkitError
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from fclkit._utils.wording import counted, listed
-from fclkit.analytic.arrangement import label_texts, relabelled, with_columns
-from fclkit.analytic.model import Contents, Model, Upload
-from fclkit.analytic.statistics import Statistics
+from fclkit.closed_form.arrangement import label_texts, relabelled, with_columns
+from fclkit.closed_form.model import Contents, Model, Upload
+from fclkit.closed_form.statistics import Statistics
 from fclkit.data.names import INTEGER, MISSING, canonical, require_distinct, tidy
 from fclkit.errors import FclkitError
 

@@ -15,9 +15,9 @@ import torch
 from fclkit._utils import devices
 from fclkit._utils.escaping import spreadsheet_text
 from fclkit._utils.progress import note
-from fclkit.analytic import stored
-from fclkit.analytic.arrangement import label_texts
-from fclkit.analytic.model import Model
+from fclkit.closed_form import stored
+from fclkit.closed_form.arrangement import label_texts
+from fclkit.closed_form.model import Model
 from fclkit.data.backbones.transformer import is_on_hub
 from fclkit.data.names import MISSING, tidy
 from fclkit.data.options import Options

@@ -5,12 +5,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fclkit.analytic import gaussians
-from fclkit.analytic.arrangement import label_texts, relabelled
-from fclkit.analytic.model import Model, Upload
-from fclkit.analytic.soundness import flaw
-from fclkit.analytic.statistics import Statistics
-from fclkit.analytic.triangles import pack, unpack
+from fclkit.closed_form import gaussians
+from fclkit.closed_form.arrangement import label_texts, relabelled
+from fclkit.closed_form.model import Model, Upload
+from fclkit.closed_form.soundness import flaw
+from fclkit.closed_form.statistics import Statistics
+from fclkit.closed_form.triangles import pack, unpack
 from fclkit.errors import FclkitError
 from fclkit.sites import matching
 

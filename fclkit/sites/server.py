@@ -10,10 +10,10 @@ from fclkit._utils import progress
 from fclkit._utils.files import locked
 from fclkit._utils.progress import note
 from fclkit._utils.wording import counted
-from fclkit.analytic import stored
-from fclkit.analytic.arrangement import fingerprint
-from fclkit.analytic.model import Contents, Model, Upload
-from fclkit.analytic.soundness import MAX_ROWS
+from fclkit.closed_form import stored
+from fclkit.closed_form.arrangement import fingerprint
+from fclkit.closed_form.model import Contents, Model, Upload
+from fclkit.closed_form.soundness import MAX_ROWS
 from fclkit.errors import FclkitError
 from fclkit.sites import matching, removal
 from fclkit.sites.ledger import Ledger

@@ -10,11 +10,11 @@ import torch
 
 from fclkit._utils.limits import MAX_LABEL
 from fclkit._utils.wording import listed
-from fclkit.analytic.accumulation import ROWS_AT_ONCE
-from fclkit.analytic.arrangement import label_texts, with_columns
-from fclkit.analytic.grid import Grid
-from fclkit.analytic.recipe import Recipe, RunningSums
-from fclkit.analytic.statistics import Statistics
+from fclkit.closed_form.accumulation import ROWS_AT_ONCE
+from fclkit.closed_form.arrangement import label_texts, with_columns
+from fclkit.closed_form.grid import Grid
+from fclkit.closed_form.recipe import Recipe, RunningSums
+from fclkit.closed_form.statistics import Statistics
 from fclkit.data import images
 from fclkit.data.batches import Source
 from fclkit.data.names import canonical

@@ -9,7 +9,7 @@ import torch
 from fclkit import partition
 from fclkit._utils import devices
 from fclkit._utils.wording import machine
-from fclkit.analytic.estimator import AFCL
+from fclkit.closed_form.estimator import AFCL
 from fclkit.data.dataset import Dataset
 from fclkit.experiment import provenance
 from fclkit.experiment.running import named_budget

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fclkit._utils import limits
-from fclkit.analytic import stored
-from fclkit.analytic.arrangement import fingerprint
+from fclkit.closed_form import stored
+from fclkit.closed_form.arrangement import fingerprint
 
 
 def read(name):

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from fclkit import AFCL, FclkitError
-from fclkit.analytic import grid, stored
+from fclkit.closed_form import grid, stored
 from fclkit.data.backbones import checkpoints as backbones
 
 

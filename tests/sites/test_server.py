@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fclkit import AFCL, FclkitError
 from fclkit._utils import limits
-from fclkit.analytic import stored
+from fclkit.closed_form import stored
 from fclkit.sites.server import update_model
 
 

@@ -1,0 +1,198 @@
+"""Other authors' closed-form methods. docs/published.md names their sources."""
+
+import functools
+import operator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fclkit._utils.checks import Count, Gamma, NonNegative, Positive, Share
+from fclkit._utils.limits import MAX_WIDTH
+from fclkit.closed_form import heads
+from fclkit.closed_form.federated import ClosedForm
+from fclkit.closed_form.heads import Linear
+from fclkit.closed_form.methods import NearestMean
+from fclkit.closed_form.recipe import Solution, Table
+from fclkit.closed_form.statistics import Statistics, with_ones
+from fclkit.closed_form.triangles import pack, unpack
+from fclkit.method import Setup, setting
+
+
+class FedNCM(NearestMean):
+    """The class whose mean has the largest cosine with the row."""
+
+    name, label = "fedncm", "FedNCM"
+
+    def head(self, total: Statistics, gamma: float) -> Linear:
+        return Linear(normalize(total.sums))
+
+
+@dataclass(eq=False, kw_only=True)
+class Fed3R(ClosedForm):
+    """Ridge regression, after which each class's weights are brought to length 1."""
+
+    name, label = "fed3r", "Fed3R"
+    penalty: NonNegative = setting(0.01, "paper")
+    bias: bool = setting(True, "paper")
+
+    def head(self, total: Statistics, gamma: float) -> Linear:
+        solved = heads.ridge(with_ones(total) if self.bias else total, self.penalty).weights
+        solved /= solved[:, : total.width].norm(dim=1, keepdim=True).clamp(min=1e-300)
+        return Linear(solved[:, : total.width], solved[:, -1] if self.bias else None)
+
+
+class Means(NamedTuple):
+    """Clients' class sums, kept apart."""
+
+    parts: tuple[Statistics, ...]
+
+    def __add__(self, other: Any) -> "Means":
+        return Means(self.parts + other.parts)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.unique(np.concatenate([part.labels for part in self.parts]))
+
+
+@dataclass(eq=False, kw_only=True)
+class FedCOF(NearestMean):
+    """Fed3R without FᵀF: a class's covariance is estimated from how its clients' means scatter.
+
+    So its model depends on the split, and it weakens with few clients.
+    """
+
+    name, label = "fedcof", "FedCOF"
+    keeps = "each client's class sums"
+    takes = "standardised"
+    shrinkage: Positive = setting(1.0, "paper")
+
+    def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Any:
+        return Means((super().summarise(x, y),))
+
+    def solve(self, total: Any, gamma: Any, table: Table = None) -> Solution:
+        parts, total = total.parts, functools.reduce(operator.add, total.parts)
+        labels = np.concatenate([part.labels for part in parts])
+        codes = torch.from_numpy(np.searchsorted(total.labels, labels)).to(total.sums.device)
+        sums, counts = (torch.cat([getattr(p, name) for p in parts]) for name in ("sums", "counts"))
+        apart = sums / counts[:, None] - (total.sums / total.counts[:, None])[codes]
+        weights = (total.counts - 1).double() / (codes.bincount() - 1).clamp(min=1)
+        overall = total.sums.sum(dim=0)
+        gram = (apart.T * (counts * weights[codes])) @ apart + overall.outer(overall) / total.rows
+        penalty = self.shrinkage * max(total.rows - len(total.labels), 1)
+        return Solution(None, Linear(normalize(heads.ridge(replace(total, gram=gram), penalty)[0])))
+
+
+@dataclass(eq=False, kw_only=True)
+class RanPAC(ClosedForm):
+    """Ridge regression on many random rectified features: RanPAC without its adapters.
+
+    Its authors take 10,000 features, which makes each message 800 MB. They choose the penalty on
+    a fifth of each task's rows, and here it comes from the sums.
+    """
+
+    name, label = "ranpac", "RanPAC"
+    takes = "standardised"
+    projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(2000)
+    penalty: Gamma = setting("auto")
+
+    def start(self, setup: Setup) -> None:
+        drawn = torch.randn(setup.width, self.projections, generator=setup.generator)
+        self.projection, self.gamma = drawn.to(setup.device, self.dtype), self.penalty
+        super().start(setup)
+
+    def features(self, x: Tensor) -> Tensor:
+        return (x.to(self.projection) @ self.projection).relu_()
+
+    def head(self, total: Statistics, gamma: float) -> Linear:
+        return heads.ridge(total, gamma)
+
+
+@dataclass(eq=False, kw_only=True)
+class STSA(RanPAC):
+    """The same on fewer features, scored by cosine. Its authors first train on the first task."""
+
+    name, label = "stsa", "STSA"
+    projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(1250, "paper")
+    penalty: Gamma = setting(1e6, "paper", tuple(10.0**power for power in range(11)))
+
+    def head(self, total: Statistics, gamma: float) -> Linear:
+        return Linear(normalize(heads.ridge(total, gamma).weights))
+
+
+class Mahalanobis(NamedTuple):
+    means: Tensor
+    factors: list[Tensor]  # of each class's matrix, upper and packed
+
+    def scores(self, x: Tensor) -> Tensor:
+        whites = (
+            torch.linalg.solve_triangular(unpack(factor), x - mean, upper=True, left=False)
+            for mean, factor in zip(self.means, self.factors, strict=True)
+        )
+        return -torch.stack([white.square().sum(dim=1) for white in whites], dim=1)
+
+
+@dataclass(eq=False, kw_only=True)
+class FeCAM(ClosedForm):
+    """The nearest class mean, by a distance that each class's own correlations shape."""
+
+    name, label = "fecam", "FeCAM"
+    takes = "standardised"
+    keeps = sends = "FᵀF by class, class sums"
+    shrinkage: Positive = setting(1.0, "paper", (1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e3))
+
+    def features(self, x: Tensor) -> Tensor:
+        return normalize(x.double())
+
+    def class_width(self, width: int) -> int:
+        return width
+
+    def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Statistics:
+        return replace(super().summarise(x, y, table), gram=x.new_zeros(0))
+
+    def head(self, total: Statistics, gamma: float) -> Mahalanobis:
+        means, factors = total.sums / total.counts[:, None], []
+        for mean, sums, square in zip(means, total.sums, total.squares.values(), strict=True):
+            scatter = unpack(square).addr_(mean, sums, alpha=-1)
+            # The floor gives a class of one row, or of equal rows, the plain distance.
+            scatter.diagonal().add_((self.shrinkage * scatter.diagonal().mean()).clamp(min=1e-8))
+            scale = scatter.diagonal().rsqrt()
+            factors.append(pack(torch.linalg.cholesky(scatter * scale * scale[:, None]).T))
+        return Mahalanobis(means, factors)
+
+
+@dataclass(eq=False, kw_only=True)
+class GaussianHead(ClosedForm):
+    """GH-OFL's LDA, whose covariance is shrunk towards its mean variance."""
+
+    name, label = "gh-lda", "GH-LDA"
+    shrinkage: Annotated[Share, Field(lt=1)] = setting(0.05, "paper")
+
+    def head(self, total: Statistics, gamma: float) -> Linear:
+        means = total.sums / total.counts[:, None]
+        covariance = (total.gram - means.T @ total.sums) / total.rows
+        added = self.shrinkage * covariance.diagonal().mean().item()
+        weights = heads.solve((1 - self.shrinkage) * covariance, added, means.T).T
+        return Linear(weights, heads.log_priors(total) - (weights * means).sum(dim=1) / 2)
+
+
+class FedCGS(ClosedForm):
+    """LDA with the covariance of all rows in place of that within classes."""
+
+    name, label = "fedcgs", "FedCGS"
+
+    def head(self, total: Statistics, gamma: float) -> Linear:
+        overall, means = total.sums.sum(dim=0), total.sums / total.counts[:, None]
+        scatter = total.gram - overall.outer(overall) / total.rows
+        # The authors invert it, and so stop at a constant feature.
+        weights = (total.rows - 1) * means @ torch.linalg.pinv(scatter, hermitian=True)
+        return Linear(weights, heads.log_priors(total) - (weights * means).sum(dim=1) / 2)
+
+
+METHODS: dict[str, Any] = {
+    one.name: one for one in (FedNCM, Fed3R, FedCOF, RanPAC, STSA, FeCAM, GaussianHead, FedCGS)
+}

@@ -1,0 +1,234 @@
+"""Uploads and models on disk, in the one format that docs/sites.md describes."""
+
+import json
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+import safetensors.numpy
+import torch
+from pydantic import Field, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from fclkit._utils import limits
+from fclkit._utils.digests import digest
+from fclkit._utils.files import StrPath, atomic
+from fclkit.closed_form import integers
+from fclkit.closed_form.model import Contents, Model, Stored, Upload
+from fclkit.closed_form.soundness import flaw
+from fclkit.closed_form.statistics import Statistics
+from fclkit.closed_form.triangles import packed_size
+from fclkit.errors import FclkitError
+
+FORMAT = 2
+REMAINDER = "remainder."  # before the names of a model's further tensors
+MAX_HEADER = 40_000_000  # bytes; escaping can double it, and safetensors opens 100 MB
+
+Kind = TypeVar("Kind", bound=Contents)
+Arrays = dict[str, np.ndarray]
+
+
+class Header(Stored):
+    """What the metadata holds beside the fields of an `Upload` or a `Model`."""
+
+    crc32: int
+    labels: (
+        list[bool]
+        | list[Annotated[int, Field(ge=-(2**63), lt=2**63)]]
+        | list[Annotated[float, Field(multiple_of=1, gt=-(2**63), lt=2**63)]]
+        | list[Annotated[str, Field(max_length=limits.MAX_LABEL)]]
+    )
+    peaks: list[Annotated[int, Field(ge=-1100, le=1100)]] | None = None  # format 1 alone
+
+
+def write(path: StrPath, contents: Contents) -> None:
+    arrays = _arrays(contents, contents.statistics)
+    if remainder := getattr(contents, "ledger", None) and getattr(contents, "remainder", None):
+        further = _arrays(contents, remainder).items()
+        arrays |= {REMAINDER + name: array for name, array in further if name != "counts"}
+    header = {"format": FORMAT, "kind": contents.kind, "crc32": _checksum(arrays)}
+    header["labels"] = contents.statistics.labels.tolist()
+    text = json.dumps(header | contents.model_dump(mode="json", by_alias=True))
+    try:  # never write what `read` would refuse
+        if len(text) > MAX_HEADER:
+            raise ValueError(f"its names and ledger pass the limit of {MAX_HEADER:,} bytes")
+        _parsed(text, type(contents), *contents.statistics.sums.shape)
+    except ValueError as problem:
+        raise FclkitError(f"{path} was not written: {problem}.") from None
+    with atomic(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(arrays, {"fclkit": text}))
+        if Path(path).is_file():
+            shutil.copymode(path, scratch)  # a private file stays private
+
+
+def read(path: StrPath, kind: type[Kind]) -> Kind:
+    """The file's contents on the CPU. Tensors are loaded only once the header is known good."""
+    with _opened(path) as (file, fields):
+        if fields["kind"] != kind.kind:
+            raise FclkitError(
+                f"{path} is an fclkit {fields['kind']}, not an fclkit {kind.kind}. "
+                "`fclkit client` makes uploads, and `fclkit server` makes a model of them."
+            )
+        parts = {name: file.get_slice(name) for name in file.offset_keys()}
+        found = {name: (part.get_dtype(), part.get_shape()) for name, part in parts.items()}
+        try:
+            shape = found.get("sums", ("", []))[1]
+            if len(shape) != 2 or not shape[1]:
+                raise ValueError("the shapes of its tensors do not fit together")
+            limits.check_size(*reversed(shape))
+            header, contents = _parsed(file.metadata()["fclkit"], kind, *shape)
+            contents.recipe.check_size(*reversed(shape))
+            arrays = {name: file.get_tensor(name) for name in _names(contents, found)}
+        except FclkitError as error:
+            raise FclkitError(f"{path}: {error}") from None
+        except ValueError as problem:
+            raise _damaged(path, str(problem)) from None
+    total, step = _statistics(arrays, header.labels), _step(contents)
+    contents = contents.but(statistics=integers.unpacked(total, step) if step else total)
+    if REMAINDER + "gram" in arrays:
+        contents = contents.but(remainder=_statistics(arrays, header.labels, REMAINDER))
+    if fields["format"] == 1:
+        contents = _from_format_1(contents, header.peaks)
+    is_worn = isinstance(contents, Model) and contents.is_worn
+    if why := flaw(contents.statistics, contents.recipe, is_worn):
+        raise _damaged(path, f"no data could give its statistics, since {why}")
+    if header.crc32 != _checksum(arrays):
+        raise _damaged(path, "its numbers do not match their checksum")
+    return contents
+
+
+def peek(path: StrPath) -> dict[str, Any]:
+    """The metadata, unchecked, with a `stamp` that any change moves. Empty for a foreign file."""
+    try:
+        with _opened(path) as (_, fields):
+            return fields | {"stamp": digest(fields)}
+    except FclkitError:
+        return {}
+
+
+def _from_format_1(contents: Kind, peaks: list[int] | None) -> Kind:
+    """Its images were not antialiased, and its models kept no remainder."""
+    contents = contents.but(preprocessing="stretch")
+    if not isinstance(contents, Model) or contents.terms.grid:
+        return contents
+    if not peaks:
+        return contents.but(bits=53.0 if contents.ledger else None)
+    # `peaks` has the power of two above each feature's largest sum of squares so far.
+    left = contents.statistics.diagonal.numpy()
+    lost = max(
+        (peak - np.log2(now) for peak, now in zip(peaks, left, strict=False) if now), default=1
+    )
+    return contents.but(bits=53.0 - float(np.clip(lost, 1, 26)))
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[tuple[Any, dict[str, Any]]]:
+    try:
+        if not Path(path).is_file():
+            raise FclkitError(f"There is no file {path}. Check the path.")
+        Path(path).open("rb").close()  # safetensors reports any failure as a missing file
+        file = safe_open(path, "numpy")
+    except OSError as error:
+        raise FclkitError(f"Could not read {path}: {error.strerror or error}.") from None
+    except SafetensorError:
+        raise _damaged(path, "it is cut short, or is no safetensors file") from None
+    with file:
+        try:
+            fields = json.loads((file.metadata() or {})["fclkit"])
+            version = fields["format"]
+        except (KeyError, TypeError, ValueError, RecursionError):
+            raise _damaged(path, "it has no fclkit header") from None
+        if type(version) is int and version > FORMAT:
+            raise FclkitError(
+                f"{path} has format {version}, and this fclkit reads up to format {FORMAT}. "
+                "Upgrade fclkit to open it."
+            )
+        if version not in (1, FORMAT) or fields.get("kind") not in (Upload.kind, Model.kind):
+            raise _damaged(path, "its format or kind is unknown")
+        yield file, fields
+
+
+def _damaged(path: StrPath, problem: str) -> FclkitError:
+    return FclkitError(
+        f"{path} is not a sound fclkit upload or model: {problem}. "
+        "Check that it is the right file, then copy it or make it again."
+    )
+
+
+def _parsed(text: str, kind: type[Kind], classes: int, width: int) -> tuple[Header, Kind]:
+    """The metadata, without statistics yet, or a ValueError that says what is wrong with it."""
+    try:
+        header, contents = Header.model_validate_json(text), kind.model_validate_json(text)
+    except ValidationError as error:
+        fault = error.errors()[-1]  # of a union, the last member is the commonest
+        field = (fault["loc"] or ["header"])[0]
+        raise ValueError(f"its {field} field is wrong ({fault['msg']})") from None
+    if len(header.labels) != classes or np.unique(header.labels).tolist() != header.labels:
+        raise ValueError("its labels must be one for each class, sorted and distinct")
+    if (names := contents.columns) is not None and not len(set(names)) == len(names) == width:
+        raise ValueError("its columns must be a different name for each feature")
+    ledger = getattr(contents, "ledger", [])
+    if len({(entry.id, entry.site) for entry in ledger}) < len(ledger):
+        raise ValueError("its ledger must be a list of distinct uploads")
+    try:
+        recipe = contents.recipe
+        if recipe.width(recipe.given_width(width)) != width or (recipe.blocks and names):
+            raise ValueError
+    except ValueError:
+        raise ValueError("its recipe must be a known method, with blocks that fit it") from None
+    return header, contents
+
+
+def _step(contents: Contents) -> float | None:
+    """Set if the file holds integers. Only uploads do, since only they have to travel."""
+    return contents.recipe.step if isinstance(contents, Upload) else None
+
+
+def _names(contents: Contents, found: dict[str, tuple[str, list[int]]]) -> list[str]:
+    """The tensors' names in order, once their types and shapes are known to be the recipe's."""
+    classes, width = found["sums"][1]
+    shapes = {"gram": [width, width], "sums": [classes, width], "counts": [classes]}
+    if size := contents.recipe.class_size(width):
+        shapes["squares"] = [classes, size]
+    dtype = "F64"
+    if _step(contents):
+        shapes["gram"], dtype = [packed_size(width)], "I64" if found["sums"][0] == "I64" else "I32"
+    if isinstance(contents, Model) and REMAINDER + "gram" in found:
+        shapes |= {REMAINDER + name: shape for name, shape in shapes.items() if name != "counts"}
+    if found != {name: ("I64" if name == "counts" else dtype, shapes[name]) for name in shapes}:
+        words = "integers" if _step(contents) else "float64"
+        raise ValueError(
+            f"its tensors are not those of {contents.terms.method}, in {words} and with counts "
+            "in int64, or their shapes do not fit together"
+        )
+    return list(shapes)
+
+
+def _arrays(contents: Contents, statistics: Statistics) -> Arrays:
+    total = statistics.each(lambda tensor: tensor.cpu().contiguous())
+    if step := _step(contents):
+        total = integers.packed(total, step)
+    arrays = {name: getattr(total, name).numpy() for name in ("gram", "sums", "counts")}
+    if size := contents.recipe.class_size(total.width):
+        squares = [own.numpy() for own in total.squares.values()]
+        arrays["squares"] = np.array(squares, dtype=arrays["sums"].dtype).reshape(-1, size)
+    return arrays
+
+
+def _statistics(arrays: Arrays, labels: list, prefix: str = "") -> Statistics:
+    gram, sums = (torch.from_numpy(arrays[prefix + name]) for name in ("gram", "sums"))
+    squares = dict(
+        zip(labels, map(torch.from_numpy, arrays.get(prefix + "squares", ())), strict=False)
+    )
+    return Statistics(gram, sums, torch.from_numpy(arrays["counts"]), np.array(labels), squares)
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for array in arrays.values():
+        checksum = zlib.crc32(array.ravel().data, checksum)
+    return checksum

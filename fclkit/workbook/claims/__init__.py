@@ -1,0 +1,20 @@
+"""A verdict on each claim of the two supplements. `12_claims` shows them."""
+
+from fclkit.workbook.claims import afcl, fedae, theory
+from fclkit.workbook.claims.evidence import Evidence
+from fclkit.workbook.claims.ledger import Ledger
+
+
+def judge(evidence: Evidence) -> Ledger:
+    """By key: A is for AFCL, F for FedAE and M for a misprint."""
+    ledger = Ledger()
+    for on_the_spot in (theory.first_lemmas, theory.the_recursion, theory.misprints):
+        on_the_spot(ledger)
+    for from_results in (afcl.invariance, afcl.comparisons, fedae.fusion, fedae.forgetting):
+        from_results(ledger, evidence)
+    for key, claim in ledger.items():
+        if key.startswith("M"):  # so that a row is fair when cited alone
+            ledger[key] = claim._replace(
+                condition=f"{claim.condition} This is a misprint, and no result changes.".strip()
+            )
+    return Ledger(sorted(ledger.items(), key=lambda item: (item[0][0], int(item[0][1:]))))

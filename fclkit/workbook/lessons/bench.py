@@ -1,0 +1,58 @@
+"""The scenario of 14_bench, and our stored runs of it."""
+
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import pandas as pd
+
+import fclkit
+from fclkit.reporting import notebooks, records
+from fclkit.scenario import Scenario, incremental
+from fclkit.workbook.lessons import experiments
+
+FOLDER = notebooks.COMMITTED / "bench"
+
+
+def scenario(p: SimpleNamespace) -> Scenario:
+    data = experiments.load(p)
+    if not p.split:
+        tasks = p.tasks or incremental.usual_tasks(data)
+        return Scenario.class_incremental(data, tasks, p.clients, p.alpha, p.class_order, p.seed)
+    saved = incremental.as_benchmark(Scenario.load(p.split, data))
+    p.clients, p.alpha, p.class_order = saved.clients, None, None  # the file decides
+    return saved
+
+
+def usual_runs() -> dict[str, dict[str, Any]]:
+    """The results at α = 0.5 and seed 0, by their dataset's title."""
+    found = {}
+    for path in sorted(FOLDER.glob(f"*alpha=0.5_*seed=0*/{records.RESULT}")):
+        record = records.read(path)
+        name, cut = record["data"]["name"], record["data"].get("slice")
+        found[f"{name} ({cut})" if cut else name] = record["results"]
+    return found
+
+
+@cache
+def stored_runs() -> pd.DataFrame:
+    return fclkit.results(FOLDER)
+
+
+def stored_table(dataset: str) -> pd.DataFrame:
+    """Final accuracy at each α, as mean ± deviation over the seeds, and the bytes at α = 0.5."""
+
+    def cell(values: pd.Series) -> str:
+        spread = f" ± {values.std():.1f}" if len(values) > 1 else " (one seed)"
+        return f"{values.mean():.2f}{spread}"
+
+    runs = stored_runs()[lambda frame: frame.dataset == dataset]
+    usual = (
+        runs[runs.alpha == 0.5].groupby("label")[["accuracy", "forgetting", "bytes_sent"]].mean()
+    )
+    table = runs.groupby(["label", "alpha"]).accuracy.agg(cell).unstack(fill_value="not run")
+    table = table.iloc[:, ::-1].rename(columns="α = {:g}".format)
+    table["forgetting"] = usual.forgetting.round(1)
+    table["sent (MB)"] = (usual.bytes_sent / 1e6).map("{:,.1f}".format)
+    order = usual.accuracy.round(2).sort_values(ascending=False, kind="stable").index
+    return table.loc[order].rename_axis(index=None, columns=None)

@@ -1,0 +1,133 @@
+"""Which cells of the grid a folder holds, and its index."""
+
+import json
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cache
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fclkit._utils.files import StrPath, atomic
+from fclkit._utils.progress import note
+from fclkit.reporting import collect, identity, notebooks, records
+from fclkit.reporting.index import build_index
+from fclkit.workbook.paper import grid
+from fclkit.workbook.paper.grid import Cell, grouped
+
+MARK = "grid.json"  # in a folder that is meant to hold the grid
+ROUNDS = 5  # a task, in every experiment
+
+Found = dict[Cell, pd.DataFrame]  # a cell's rows of the runs' frame: one for each task
+
+
+def find(root: Path, cells: Iterable[Cell]) -> Found:
+    """The cells that have a result under `root`. As in the index, the first folder counts."""
+    return _match(collect.scan(root).frame, cells) if root.is_dir() else {}
+
+
+def evidence(folder: StrPath | None = None) -> Found:
+    """The results that a verdict may rest on: by default the committed ones."""
+    frame, _, problems = collect.scan(collect.existing(str(folder or notebooks.COMMITTED)))
+    for problem in problems:
+        note(f"Left out: {problem}")
+    whole = [not any(n.startswith("This copy of") for n in each) for each in frame.get("notes", [])]
+    return _match(frame[whole], grid.cells())
+
+
+def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
+    if frame.empty:
+        return {}
+    held: dict[Hashable, tuple[str, str]] = {}
+    for run in collect.last_task(frame).itertuples():
+        asked = (run.given.get("settings") or {}).get(run.method, {})
+        changed = any(run.sources.get(name) == "yours" for name in asked)
+        if run.notebook in grid.SEEDS and not run.from_file and not changed:
+            usual = pd.isna(run.epochs) or run.budget == "full"
+            budget = None if usual else (run.rounds, run.epochs)
+            key = _split(run.notebook, run.given), run.method, budget
+            held.setdefault(key, (run.run, run.method))
+    rows, found = frame.groupby(["run", "method"]).indices, {}
+    split_of = cache(lambda experiment, *given: _split(experiment, dict(given)))
+    for cell in cells:
+        budget = (ROUNDS, cell.epochs) if cell.epochs else None
+        key = split_of(cell.experiment, *cell.parameters.items()), cell.method, budget
+        if key in held:
+            found[cell] = frame.iloc[rows[held[key]]]
+    return found
+
+
+def _split(experiment: str, given: Mapping[str, Any]) -> Hashable:
+    values = {**_defaults(experiment), **given}
+    conditions = identity.conditions(experiment, values | {"tasks": values["tasks"] or 5})
+    return experiment, identity.folder_name(conditions), values.get("model")
+
+
+@cache
+def _defaults(experiment: str) -> dict[str, Any]:
+    return notebooks.find(experiment).defaults
+
+
+def planned(root: Path) -> list[dict[str, Any]]:
+    """The grid in a few rows: methods share one if they are equally far."""
+    done = find(root, grid.cells())
+
+    def progress(cells: list[Cell]) -> tuple[int | None, int, int]:
+        return cells[0].epochs, sum(cell in done for cell in cells), len(cells)
+
+    rows = []
+    parts = grouped(grid.cells(), attrgetter("experiment", "dataset", "part"))
+    for (experiment, dataset, part), cells in parts.items():
+        by_progress = grouped(grouped(cells, attrgetter("method")).values(), progress)
+        for (epochs, count, total), methods in by_progress.items():
+            words = f"experiment={experiment} dataset={dataset} part={part}"
+            if len(by_progress) > 1:
+                words += f" methods={','.join(its[0].method for its in methods)}"
+            labels = ", ".join(its[0].label for its in methods)
+            labels += f"; at {epochs} local epochs" if epochs else ""
+            rows.append(
+                {
+                    "stem": f"{experiment}_{dataset}",  # of its section in the index
+                    "experiment": experiment,
+                    "dataset": dataset,
+                    "methods": labels + ("" if part == "features" else "; needs a GPU"),
+                    "done": count,
+                    "total": total,
+                    "command": f"fclkit paper {words} --download",
+                }
+            )
+    return rows
+
+
+def mark(root: Path) -> None:
+    if not (root / MARK).exists():
+        purpose = "The index of this folder lists what `fclkit paper` has yet to run."
+        records.write(root / MARK, {"format": records.FORMAT, "purpose": purpose})
+
+
+def index(folder: Path) -> Path:
+    """Build the index of any folder, with the state of the grid if it is meant to hold that."""
+    root = collect.existing(folder)
+    return build_index(root, planned(root) if (root / MARK).exists() else [])
+
+
+def keep_notebook(folder: Path) -> None:
+    """Copy a run's report to where git does not ignore it, unless the one there shows more."""
+    record, report = records.read(folder / records.RESULT), folder / "report.ipynb"
+    kept = folder.parent / f"{record['parameters']['dataset']}.ipynb"
+    own = record["notebook"]
+    if not kept.exists() or _breadth(report, own) >= _breadth(kept, own):
+        with atomic(kept) as scratch:
+            scratch.write_bytes(report.read_bytes())
+
+
+def _breadth(path: Path, own: str) -> tuple[bool, float]:
+    """Whether a report shows the paper's own method, and how many methods it was given."""
+    notebook = json.loads(path.read_bytes())
+    for cell in [] if "papermill" in notebook["metadata"] else notebook["cells"]:
+        if "injected-parameters" in cell["metadata"].get("tags", []):
+            methods = notebooks.assignments("".join(cell["source"])).get("methods") or [own]
+            return own in methods, len(methods)
+    return True, math.inf  # it is no report but the user's own notebook, and stays

@@ -1,0 +1,124 @@
+"""afcl-compact on inner blocks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import multivariate_normal
+
+import fclkit
+from fclkit import AFCL, FclkitError
+from fclkit.closed_form import sketches, stored
+from fclkit.closed_form.model import Terms, Upload
+
+BLOCKS = {"2a": 2, "3a": 3, "3b": 2, "4a": 5, "3b-2x2": 8}
+RESNET18 = {"3a": 256, "3b": 256, "4a": 512, "3b-2x2": 1024}
+
+
+@pytest.fixture
+def thin(monkeypatch):
+    monkeypatch.setattr(sketches, "RANK", 2)
+
+
+def problem(rows=700, seed=0):
+    generator = np.random.default_rng(seed)
+    y = generator.choice(3, size=rows, p=[0.7, 0.2, 0.1])
+    return generator.random((3, 20))[y] + generator.random((rows, 20)) * (1 + y[:, None]), y
+
+
+def compact():
+    return AFCL(method="afcl-compact", blocks=BLOCKS)
+
+
+def upload(path, X, y, blocks=BLOCKS, change=lambda sums: sums):
+    terms = Terms(method="afcl-compact", blocks=blocks)
+    sums = change(terms.build().summarise(torch.from_numpy(X), y))
+    stored.write(path, Upload(statistics=sums, recipe=terms))
+    return sums
+
+
+def test_scores_are_scipys_log_densities_with_nystroms_covariances(thin):
+    X, y = problem()
+    halves = X[:, 12:].reshape(-1, 2, 2, 2).sum(axis=3).reshape(-1, 4)
+    *whole, halves = (
+        np.sqrt(part / part.sum(axis=1, keepdims=True))
+        for part in (X[:, 2:5], X[:, 5:7], X[:, 7:12], halves)
+    )
+    exact = np.hstack([*whole, halves[:, [0, 2]] - halves[:, [1, 3]]])
+    F = np.round(exact * 512) / 512
+    means = np.array([F[y == c].mean(axis=0) for c in range(3)])
+    shared = np.cov((F - means[y]).T, bias=True)
+    variances = shared.diagonal()
+    shared += np.diag(0.5 * 12 / len(y) * np.maximum(variances, np.sort(variances)[5]))
+    omega = np.zeros((12, 2))
+    omega[5:10] = [[1, 0], [0, 1], [-1, 0], [0, -1], [1, 0]]
+    expected = []
+    for c, mean in enumerate(means):
+        own, rows = np.cov(F[y == c].T, bias=True), np.sum(y == c)
+        nystrom = (
+            own @ omega @ np.linalg.solve(omega.T @ (own + shared / 10) @ omega, omega.T @ own)
+        )
+        covariance = shared + min(rows, 400) / 2000 * nystrom
+        expected.append(np.log(rows) + multivariate_normal.logpdf(exact, mean, covariance))
+    found = compact().fit(X, y).decision_function(X)
+    assert np.ptp(found - np.transpose(expected), axis=1).max() < 1e-6
+
+
+@given(seed=st.integers(0, 99), cuts=st.lists(st.integers(0, 60), max_size=5))
+def test_every_split_and_order_gives_the_same_bits(seed, cuts):
+    X, y = problem(60)
+    model = compact()
+    for rows in np.split(np.random.default_rng(seed).permutation(60), sorted(cuts)):
+        model.partial_fit(X[rows], y[rows])
+    pooled = compact().fit(X, y)
+    assert model.fingerprint_ == pooled.fingerprint_
+    np.testing.assert_array_equal(model.decision_function(X), pooled.decision_function(X))
+
+
+def test_a_class_of_one_row_and_one_of_none_have_scores():
+    X, y = problem(30)
+    scores = compact().partial_fit(X, [7, *y[1:]], classes=[9]).decision_function(X)
+    assert np.isfinite(scores[:, :-1]).all()
+    assert np.isneginf(scores[:, -1]).all()
+
+
+def test_the_experiment_counts_the_integers_and_predicts_as_python_does(thin):
+    X, y = problem()
+    data = fclkit.Dataset(X[:, :2], y, X[:, :2], y)
+    X = X.astype(np.float32)
+    data = replace(data, train_blocks=X, test_blocks=X, block_widths=BLOCKS)
+    rows = np.arange(len(y))
+    scenario = fclkit.Scenario.from_indices(data, [[rows[::2], rows[1::2]]])
+    run = fclkit.run(scenario, "afcl-compact")
+    np.testing.assert_array_equal(run.predictions["afcl-compact"], compact().fit(X, y).predict(X))
+    assert run.results["afcl-compact"]["bytes_sent"] == 2 * (4 * (78 + 3 * (12 + 24)) + 3 * 16)
+
+
+def test_an_upload_of_100_classes_from_a_resnet18_is_within_20_mb(tmp_path):
+    X, y = np.random.default_rng(0).random((200, 2048)), np.arange(200) % 100
+    sums = upload(tmp_path / "up", X, y, RESNET18)
+    assert (tmp_path / "up").stat().st_size < 20e6
+    back = stored.read(tmp_path / "up", Upload).statistics
+    assert torch.equal(back.gram, sums.gram) and torch.equal(back.squares[99], sums.squares[99])
+
+
+def test_sums_too_large_for_32_bits_take_64(tmp_path):
+    sums = upload(tmp_path / "up", *problem(), change=lambda own: own.each(lambda t: t * 1000))
+    assert safetensors.numpy.load_file(tmp_path / "up")["gram"].dtype == np.int64
+    assert torch.equal(stored.read(tmp_path / "up", Upload).statistics.gram, sums.gram)
+
+
+@pytest.mark.parametrize(
+    ("order", "message"), [([0, 0, 2], "do not add up"), ([2, 1, 0], "scatter of a class")]
+)
+def test_sketches_that_no_rows_could_give_are_refused(tmp_path, order, message):
+    def mixed(sums):
+        return replace(sums, squares={at: sums.squares[other] for at, other in enumerate(order)})
+
+    upload(tmp_path / "up", *problem(), change=mixed)
+    with pytest.raises(FclkitError, match=message):
+        stored.read(tmp_path / "up", Upload)

@@ -1,0 +1,54 @@
+"""A grid of four cells on digits, and runs of it that need no kernel."""
+
+from types import SimpleNamespace
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook
+
+import fclkit
+from fclkit import workbook
+from fclkit.reporting import figures, identity
+from fclkit.workbook.paper import grid, reproduce, running
+from fclkit.workbook.paper.grid import Cell
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    monkeypatch.setattr(
+        figures, "draw", lambda figure, stamp: dict.fromkeys((".pdf", ".png"), stamp.encode())
+    )
+
+
+@pytest.fixture
+def small_grid(monkeypatch, undrawn):
+    cells = [
+        Cell("afcl", "digits", name, seed, 0.1, 5) for seed in (0, 1) for name in ("afcl", "ncm")
+    ]
+    monkeypatch.setattr(grid, "cells", lambda: cells)
+    monkeypatch.setattr(reproduce, "DEFAULT", ("seed=0",))
+    return cells
+
+
+@pytest.fixture
+def ran(monkeypatch, digits, small_grid):
+    """The seed and methods of each job so far."""
+    log = []
+
+    def run_all(jobs, root, size, force, on_stored):
+        for job in jobs:
+            p = SimpleNamespace(**job.parameters, output_dir=root)
+            log.append((p.seed, p.methods))
+            run = fclkit.run(fclkit.Scenario.si_blurry(digits, seed=p.seed), p.methods)
+            workbook.save("afcl", p, run)
+            folder = root / "afcl" / identity.folder_name(job.parameters)
+            cell = new_code_cell(
+                f"methods = {p.methods}", metadata={"tags": ["injected-parameters"]}
+            )
+            nbformat.write(new_notebook(cells=[cell]), folder / "report.ipynb")
+            on_stored(folder, p.methods)
+        return 0
+
+    for module in (running, reproduce):
+        monkeypatch.setattr(module, "run_all", run_all)
+    return log
