@@ -1,4 +1,4 @@
-"""One table of what each parameter may be, for the command line and the notebooks alike."""
+"""Each parameter's type and default, for the command line and the notebooks alike."""
 
 import os
 from collections.abc import Mapping
@@ -62,6 +62,7 @@ TYPES: dict[str, Any] = {
 }
 # Only in our own notebooks, and in copies of them: a user's may mean other things by these.
 OUR_TYPES: dict[str, Any] = {
+    "blocks": bool | None,
     "class_order": checks.Seed | list[int | float | str] | None,
     "extractor": Literal["frozen", "scratch"] | None,
     "extractor_epochs": Count | None,
@@ -75,6 +76,84 @@ OUR_TYPES: dict[str, Any] = {
 READING = {name: field.rebuild_annotation() for name, field in Options.model_fields.items()}
 TEXTS = ("dataset", "backbone", "device", "encoding", "label", "client", "task", "group")
 COLUMN_LISTS = ("ignore", "keep", "categories")
+
+# What a notebook that takes data accepts: the keywords of `fclkit.load`.
+_DATA: dict[str, Any] = {
+    "dataset": "digits",
+    "seed": 0,
+    "classes": None,
+    "per_class": None,
+    "blocks": None,
+}
+_DATA |= {
+    name: None if field.default == () else field.default
+    for name, field in Options.model_fields.items()
+}
+_RIDGE = _DATA | {"gamma": 1.0}
+_SPLIT = {"tasks": None, "clients": 5}
+_EXPERIMENT = _RIDGE | {
+    "methods": None,
+    "settings": None,
+    "budget": "auto",
+    "rounds": None,
+    "epochs": None,
+    "tasks": None,
+    "participation": 1.0,
+    "evaluate": "test",
+}
+# A notebook's parameters cell shows those that it is about. The others work when they are added.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "start": _RIDGE | {"tasks": None},
+    "lemma1": _RIDGE,
+    "lemma2": _RIDGE,
+    "lemma3": _RIDGE | _SPLIT,
+    "theorem1": _RIDGE | _SPLIT,
+    "theorem2": _RIDGE | {"clients": 5},
+    "partitions": _DATA | _SPLIT,
+    "afcl": {
+        **_EXPERIMENT,
+        "model": None,
+        "alpha": 0.1,
+        "clients": 5,
+        "disjoint": 0.5,
+        "blurry": 0.1,
+        "partition": "dirichlet",
+    },
+    "fedae": {
+        **_EXPERIMENT,
+        "model": None,
+        "alpha": 1.0,
+        "clients": 3,
+        "floor": 0.2,
+        "overlap": True,
+        "public": None,
+        "per_task": None,
+        "protocol": "ours",
+        "extractor": None,
+        "extractor_epochs": None,
+        "local_test": None,
+        "ladder": 1,
+        "ablations": None,
+    },
+    "your_data": _RIDGE,
+    "beyond": _DATA,
+    "speed": _DATA | {"budget": "auto"},
+    "claims": {"results": None},
+    "published": {"rows": None, "results": None, "precision": "float32", "device": "auto"},
+    "bench": {
+        **_EXPERIMENT,
+        "clients": 10,
+        "alpha": 0.5,
+        "class_order": 1993,
+        "split": None,
+    },
+}
+
+
+def types_of(notebook: str) -> dict[str, Any]:
+    """The types of the parameters of one of our notebooks."""
+    known = READING | TYPES | OUR_TYPES
+    return {name: known[name] for name in (*DEFAULTS[notebook], "output_dir") if name in known}
 
 
 def check(given: Mapping[str, Any], types: Mapping[str, Any] = TYPES) -> dict[str, Any]:

@@ -11,26 +11,21 @@ Examples
 >>> workbook.save("mine", p, run)
 """
 
-import hashlib
-from collections.abc import Collection, Mapping
-from pathlib import Path
-from types import SimpleNamespace
+from collections.abc import Collection
+from difflib import get_close_matches
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from IPython import get_ipython
 from IPython.display import display
-from pandas import DataFrame
-from pandas.util import hash_pandas_object
 
 import fclkit
 from fclkit._utils.escaping import markdown_text as text
 from fclkit.data.backbones.checkpoints import check_backbone
 from fclkit.errors import FclkitError, unknown
-from fclkit.reporting import records
 from fclkit.reporting.inputs import check_devices
-from fclkit.reporting.notebooks import assignments, find
-from fclkit.reporting.parameters import OUR_TYPES, READING, TYPES
+from fclkit.reporting.notebooks import assignments
+from fclkit.reporting.parameters import DEFAULTS, READING, TYPES, types_of
 from fclkit.reporting.parameters import check as check_parameters
 from fclkit.workbook.saving import save
 
@@ -41,8 +36,21 @@ __all__ = ["check", "finding", "load", "parameters", "save", "say", "text"]
 
 
 class Parameters(SimpleNamespace):
-    # The reading options that were injected undeclared, until `load` has used them.
-    __slots__ = ("_unused",)
+    __slots__ = (
+        "_before",  # the variables that were there before this run began
+        "_made",  # those that the run made, once it has reached `save`
+        "_scope",
+        "_unused",  # the reading options that were injected undeclared, until `load` has used them
+    )
+
+    def finish(self) -> None:
+        """Refuse an option that nothing has read, and note which variables belong to this run."""
+        if self._unused:
+            raise FclkitError(
+                f"This notebook has no parameter {self._unused[0]}. Drop it, or read the data with "
+                "workbook.load(p), which takes it."
+            )
+        self._made = self._made or self._scope.keys() - self._before
 
 
 def parameters(**given: Any) -> SimpleNamespace:
@@ -71,28 +79,58 @@ def parameters(**given: Any) -> SimpleNamespace:
             raise unknown("parameter", name, given)
     # A notebook that has only some of these names may mean something else by them.
     reading = READING if READING.keys() <= given.keys() else {k: READING[k] for k in undeclared}
-    values = check_parameters(given | undeclared, reading | TYPES)
-    check_backbone(values.get("backbone", "auto"))
-    check_devices([values.get("device")])
-    p = Parameters(**values)
+    p = _checked(given | undeclared, reading | TYPES, scope={})
     p._unused = list(undeclared)
     return p
 
 
-def parameters_of(notebook: str, scope: Mapping[str, Any], **further: Any) -> SimpleNamespace:
-    """`parameters` for one of our notebooks: each name of its parameters cell, from `scope`.
+def parameters_of(notebook: str, scope: dict[str, Any]) -> SimpleNamespace:
+    """Begin a run of one of our notebooks: move its parameters from `scope` into the result.
 
-    If you add a parameter to your copy of the notebook, pass it as a keyword.
+    Those that are not set take their defaults. The variables of the last run are dropped, so that
+    no cell can show an old result after this one, or a later one, has refused its input.
     """
-    own = {name: scope[name] for name in find(notebook).defaults if name in scope}
-    own |= check_parameters({k: v for k, v in own.items() if k in OUR_TYPES}, OUR_TYPES)
-    return parameters(**own | further)
+    defaults = DEFAULTS[notebook] | {"output_dir": None}
+    given = {name: scope.pop(name) for name in defaults if name in scope}
+    cell = next((names for names in map(_assigned, _history()[::-1]) if "output_dir" in names), [])
+    if isinstance(last := scope.pop("p", None), Parameters):
+        for name in (last._made or scope.keys() - last._before) - {*cell}:
+            # IPython's own variables, imports and definitions hold no result.
+            if not (
+                name[0] == "_" or isinstance(scope.get(name), ModuleType | FunctionType | type)
+            ):
+                scope.pop(name, None)
+    if "output_dir" not in given:
+        raise FclkitError(
+            "The parameters cell has not run to its last line, which sets output_dir. "
+            "Mend it if it shows an error, and run it and all cells below it."
+        )
+    for name in _undeclared(defaults):
+        raise unknown("parameter", name, defaults)
+    # The cell may also hold variables of the user's own, so only a near miss is refused.
+    for name in cell:
+        if name not in defaults and get_close_matches(name, defaults, cutoff=0.8):
+            raise unknown("parameter", name, defaults)
+    return _checked(defaults | given, types_of(notebook), scope)
+
+
+def _checked(given: dict[str, Any], types: dict[str, Any], scope: dict[str, Any]) -> Parameters:
+    values = check_parameters(given, types)
+    check_backbone(values.get("backbone", "auto"))
+    check_devices([values.get("device")])
+    p = Parameters(**values)
+    p._scope, p._before, p._made, p._unused = scope, set(scope), set(), []
+    return p
+
+
+def _history() -> list[str]:
+    """The cells that this kernel has run."""
+    return shell.user_ns.get("In", []) if (shell := get_ipython()) else []
 
 
 def _undeclared(given: Collection[str]) -> dict[str, Any]:
     """papermill injects any name after the parameters cell, and only warns of an unknown one."""
-    scope = shell.user_ns if (shell := get_ipython()) else {}
-    cells = [cell for cell in scope.get("In", []) if _assigned(cell)]
+    cells = [cell for cell in _history() if _assigned(cell)]
     while cells and not cells[-1].startswith("# Parameters\n"):
         if set(_assigned(cells.pop())) & set(given):
             return {}  # the parameters were set by hand since
@@ -130,7 +168,7 @@ def load(p: SimpleNamespace, **further: Any) -> "Dataset":
     >>> len(load(parameters(dataset="digits", classes=3)).classes)
     3
     """
-    names = ("dataset", *READING, "seed", "classes", "per_class")
+    names = ("dataset", *READING, "seed", "classes", "per_class", "blocks")
     chosen = {name: value for name in names if (value := getattr(p, name, None)) is not None}
     if isinstance(p, Parameters):
         p._unused = []

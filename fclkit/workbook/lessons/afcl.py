@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 import fclkit
 from fclkit import workbook
 from fclkit.experiment.outcome import Run
-from fclkit.reporting import notebooks
+from fclkit.reporting.parameters import DEFAULTS
 from fclkit.scenario import Scenario
 from fclkit.workbook.lessons.theory import EPSILON, distance, one_hot
 from fclkit.workbook.paper.grid import ALPHAS
@@ -107,5 +107,5 @@ def distances(run: Run, pooled: Run) -> pd.DataFrame:
 
 def has_defaults(p: SimpleNamespace) -> bool:
     """Only then do we know what the baselines must reach."""
-    usual = notebooks.find("afcl").defaults
-    return all(getattr(p, name) == usual[name] for name in usual.keys() - {"output_dir", "device"})
+    usual = DEFAULTS["afcl"]
+    return all(getattr(p, name) == usual[name] for name in usual.keys() - {"device"})
