@@ -1,5 +1,6 @@
 """What it means to train one VAE: the student, its random draws, and the plain loop."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -52,17 +53,23 @@ class Draws:
         return torch.randn(self._noise_size, generator=self._generator, device=self.batches.device)
 
 
+def batches(student: Student, hyper: Hyperparameters) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each step's rows (batch, width), and the noise of their latents (batch, latent)."""
+    draws = Draws(student, hyper)
+    for steps in draws.batches.split(NOISE_STEPS):
+        for batch, noise in zip(steps, draws.noise(), strict=False):
+            x = student.x[batch[batch != PADDING]]
+            yield x, noise.T[: len(x)]
+
+
 def train_one(student: Student, hyper: Hyperparameters) -> VAE:
     """The definition, with autograd and torch's Adam. `stacked.train` must agree with it."""
     vae = VAE(student.vae.shape, student.vae.weights.clone().requires_grad_())
     optimiser = torch.optim.Adam([vae.weights], lr=hyper.lr, weight_decay=hyper.weight_decay)
-    draws = Draws(student, hyper)
-    for batches in draws.batches.split(NOISE_STEPS):
-        for batch, noise in zip(batches, draws.noise(), strict=False):
-            x = student.x[batch[batch != PADDING]]
-            teacher = consensus(student.teachers, x) if student.teachers else None
-            loss = vae.loss(x, noise.T[: len(x)], teacher, hyper.distillation).mean()
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
+    for x, noise in batches(student, hyper):
+        teacher = consensus(student.teachers, x) if student.teachers else None
+        loss = vae.loss(x, noise, teacher, hyper.distillation).mean()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
     return VAE(vae.shape, vae.weights.detach())

@@ -11,6 +11,7 @@ import pytest
 import fclkit
 from fclkit import workbook
 from fclkit.reporting import notebooks
+from fclkit.reporting.parameters import DEFAULTS
 
 NAMES = [
     "start",
@@ -41,7 +42,7 @@ def findings(monkeypatch):
         monkeypatch.setattr(workbook, "finding", found.append)
         defaults, *cells = code(name)
         exec(defaults, scope)
-        assert given.keys() <= scope.keys()
+        assert given.keys() <= {*DEFAULTS[name], "output_dir"}
         scope |= given
         with plt.rc_context(), pd.option_context("display.max_colwidth", 50):
             for cell in cells:
@@ -82,12 +83,12 @@ def test_a_method_that_has_settings_runs_without_being_named(findings, digits, t
     assert "FedAvg" not in found
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", DEFAULTS)
 def test_no_cell_overwrites_a_parameter(name):
-    """Or a rerun from the second cell would take the wrong value."""
+    """Or the next run would take that variable for the parameter."""
     symbols = symtable.symtable("\n".join(code(name)[1:]), name, "exec").get_symbols()
     bound = {one.get_name() for one in symbols if one.is_assigned() or one.is_imported()}
-    assert not bound & notebooks.find(name).defaults.keys()
+    assert not bound & DEFAULTS[name].keys()
 
 
 @pytest.mark.parametrize("kind", ["si_blurry", "private_classes"])

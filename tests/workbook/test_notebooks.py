@@ -10,7 +10,7 @@ import pytest
 
 from fclkit.data.options import Options
 from fclkit.reporting import notebooks, page, records
-from fclkit.reporting.sweep import plan
+from fclkit.reporting.parameters import DEFAULTS
 from fclkit.workbook.lessons import bench, experiments, fedae, probes, theory
 from fclkit.workbook.paper import authors
 
@@ -39,8 +39,9 @@ def code(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
-def test_it_is_committed_fully_executed(notebook, code):
+def test_it_is_committed_fully_executed(name, notebook, code):
     nbformat.validate(notebook)
+    assert notebook.metadata.fclkit.notebook == name
     assert notebook.metadata.kernelspec.name == "python3"
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     for cell in code:
@@ -52,26 +53,26 @@ def test_it_is_committed_fully_executed(notebook, code):
 
 def test_its_parameters_are_literals_that_papermill_can_read(name, code):
     (cell,) = [cell for cell in code if "parameters" in cell.metadata.get("tags", [])]
-    defaults = notebooks.find(name).defaults
+    defaults = dict(notebooks.find(name).defaults)
     lines = [line for line in cell.source.splitlines() if line and not line.startswith("#")]
     assert [line.split(" = ")[0] for line in lines] == list(defaults)
     assert all(line.count("=") == 1 for line in lines)
     assert ... not in defaults.values()
-    assert defaults["output_dir"] is None
-    assert plan([name])[0].notebook.follows_rules
+    assert len(lines) <= 16
+    assert defaults.popitem() == ("output_dir", None)
+    assert defaults.items() <= DEFAULTS[name].items()
 
 
 def test_each_parameter_is_checked_at_once_and_then_used(name, code):
     at = ["parameters" in cell.metadata.get("tags", []) for cell in code].index(True)
-    defaults = notebooks.find(name).defaults
     assert f'workbook.parameters_of("{name}", globals())' in code[at + 1].source
     rest = "\n".join(cell.source for cell in code[at + 1 :])
     for call, module in HELPERS.items():  # in an order that follows one to the next
         rest += inspect.getsource(module) if call in rest else ""
     used = {"output_dir", *re.findall(r'(?:\bp\.|getattr\(p, ")(\w+)', rest)}
     if re.search(r"workbook\.load(\(|, )p", rest):
-        used |= {"dataset", "seed", "classes", "per_class", *Options.model_fields}
-    assert set(defaults) <= used
+        used |= {"dataset", "seed", "classes", "per_class", "blocks", *Options.model_fields}
+    assert DEFAULTS[name].keys() <= used
     assert re.search(rf'workbook\.save\("{name}", p\b', rest)
 
 

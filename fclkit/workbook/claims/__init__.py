@@ -2,19 +2,19 @@
 
 from fclkit.workbook.claims import afcl, fedae, theory
 from fclkit.workbook.claims.evidence import Evidence
-from fclkit.workbook.claims.ledger import Ledger
+from fclkit.workbook.claims.verdicts import Verdicts
 
 
-def judge(evidence: Evidence) -> Ledger:
+def judge(evidence: Evidence) -> Verdicts:
     """By key: A is for AFCL, F for FedAE and M for a misprint."""
-    ledger = Ledger()
+    verdicts = Verdicts()
     for on_the_spot in (theory.first_lemmas, theory.the_recursion, theory.misprints):
-        on_the_spot(ledger)
+        on_the_spot(verdicts)
     for from_results in (afcl.invariance, afcl.comparisons, fedae.fusion, fedae.forgetting):
-        from_results(ledger, evidence)
-    for key, claim in ledger.items():
+        from_results(verdicts, evidence)
+    for key, claim in verdicts.items():
         if key.startswith("M"):  # so that a row is fair when cited alone
-            ledger[key] = claim._replace(
+            verdicts[key] = claim._replace(
                 condition=f"{claim.condition} This is a misprint, and no result changes.".strip()
             )
-    return Ledger(sorted(ledger.items(), key=lambda item: (item[0][0], int(item[0][1:]))))
+    return Verdicts(sorted(verdicts.items(), key=lambda item: (item[0][0], int(item[0][1:]))))

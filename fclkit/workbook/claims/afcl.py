@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fclkit.workbook.claims.evidence import Evidence, each_method, mean_of_method
-from fclkit.workbook.claims.ledger import UNTESTABLE, Ledger, above, below, span
+from fclkit.workbook.claims.verdicts import UNTESTABLE, Verdicts, above, below, span
 from fclkit.workbook.paper import grid
 
 AFCL, BASELINES = "afcl-recursive", [*grid.BASELINES, *grid.PAPER_FORMS]
@@ -26,7 +26,7 @@ def each_dataset(table: pd.DataFrame, form: str = "+.1f") -> str:
     return ". ".join(f"On {name}: {each_method(its, form)}" for name, its in groups)
 
 
-def invariance(ledger: Ledger, evidence: Evidence) -> None:
+def invariance(verdicts: Verdicts, evidence: Evidence) -> None:
     by_method = evidence.by_method
 
     def spread(query: str, *within: str) -> pd.Series:
@@ -40,7 +40,7 @@ def invariance(ledger: Ledger, evidence: Evidence) -> None:
     pooled, average = by_method("pooled", MAIN), by_method("average", MAIN)
     weights = by_method("weight_error", MAIN)[AFCL].astype(float)
     gap = (pooled[AFCL] - pooled["joint"]).abs()
-    ledger.claim(
+    verdicts.claim(
         "A7",
         "A.2, Theorem 1",
         "The model is that of joint learning, at the size of the paper's experiments.",
@@ -53,7 +53,7 @@ def invariance(ledger: Ledger, evidence: Evidence) -> None:
         note=CHECKPOINT,
     )
 
-    ledger.claim(
+    verdicts.claim(
         "A8",
         "A.3, Theorem 2",
         "The model does not depend on the split, at the paper's α and task counts.",
@@ -67,7 +67,8 @@ def invariance(ledger: Ledger, evidence: Evidence) -> None:
 
     by_tasks = average[AFCL].unstack("tasks")
     moved = (by_tasks[10] - by_tasks[5]).abs()
-    ledger.claim(
+    pooled_only = "It holds on the whole test set. Eq. 54 weighs all tasks alike, and so moves."
+    verdicts.claim(
         "A9",
         "A.3, citing Table 1",
         "Performance is identical with 25 and with 50 virtual clients.",
@@ -76,13 +77,12 @@ def invariance(ledger: Ledger, evidence: Evidence) -> None:
         f"{span(moved)}.",
         spread(MAIN, "seed", "alpha"),
         below(TIE),
-        condition=bool(moved.max() > TIE)
-        * "It is measured on the whole test set. Eq. 54 weighs all tasks alike, and so moves.",
+        condition=pooled_only if moved.max() > TIE else "",
         note="A task's test set is ours: the classes at home in it. The authors' may differ.",
     )
 
     imagenet_r = f"{ON_RESNET} and dataset == 'imagenet-r'"
-    ledger.claim(
+    verdicts.claim(
         "A10",
         "B.1",
         "The larger α on ImageNet-R does not affect AFCL.",
@@ -94,11 +94,11 @@ def invariance(ledger: Ledger, evidence: Evidence) -> None:
     )
 
 
-def comparisons(ledger: Ledger, evidence: Evidence) -> None:
+def comparisons(verdicts: Verdicts, evidence: Evidence) -> None:
     by_method = evidence.by_method
     average = by_method("average", MAIN)
     lead = average[BASELINES].rsub(average[AFCL], axis=0)
-    ledger.claim(
+    verdicts.claim(
         "A11",
         "B.1, implied",
         "AFCL is more accurate than the baselines.",
@@ -110,7 +110,7 @@ def comparisons(ledger: Ledger, evidence: Evidence) -> None:
     )
 
     gain = average[BASELINES].xs(0.2, level="alpha") - average[BASELINES].xs(0.1, level="alpha")
-    ledger.claim(
+    verdicts.claim(
         "A12",
         "B.1",
         "A larger α improves the baselines.",
@@ -124,7 +124,7 @@ def comparisons(ledger: Ledger, evidence: Evidence) -> None:
 
     fedmgp = by_method("average", "part == 'fedmgp'")["fedmgp"]
     margin = by_method("average", ON_RESNET)[AFCL] - fedmgp
-    ledger.claim(
+    verdicts.claim(
         "A13",
         "B.1",
         "FedMGP, even on a ViT, is markedly worse than AFCL on ResNet-18.",
@@ -138,7 +138,7 @@ def comparisons(ledger: Ledger, evidence: Evidence) -> None:
     runtime, machine = by_method("runtime", MAIN), by_method("machine", MAIN)
     comparable = machine[BASELINES].eq(machine[AFCL], axis=0)
     times = runtime[BASELINES].div(runtime[AFCL], axis=0).where(comparable)
-    ledger.claim(
+    verdicts.claim(
         "A14",
         "B.2, implied",
         "AFCL is the more efficient by cumulative runtime. No figure is given.",
@@ -152,7 +152,7 @@ def comparisons(ledger: Ledger, evidence: Evidence) -> None:
         "may have been busy. The paper's are on an RTX 4090D.",
     )
 
-    ledger.enter(
+    verdicts.enter(
         "A15",
         "B.1",
         "Si-Blurry is more practical and challenging than disjoint classes; ImageNet-R is too hard "

@@ -6,7 +6,7 @@ import pandas as pd
 from fclkit.fedae import published
 from fclkit.workbook.claims.afcl import BASELINES
 from fclkit.workbook.claims.evidence import Evidence, each_method, mean_of_method
-from fclkit.workbook.claims.ledger import UNTESTABLE, Ledger, above, below, span
+from fclkit.workbook.claims.verdicts import UNTESTABLE, Verdicts, above, below, span
 from fclkit.workbook.paper import grid
 
 table5, table6, table7 = (pd.DataFrame(cells) for cells in published.FEDAE_TABLES.values())
@@ -26,10 +26,10 @@ def measured(evidence: Evidence) -> dict[str, pd.DataFrame]:
     return {name: evidence.by_method(name, CIFAR100) for name in names}
 
 
-def fusion(ledger: Ledger, evidence: Evidence) -> None:
+def fusion(verdicts: Verdicts, evidence: Evidence) -> None:
     ours = measured(evidence)
     change = table6 - table5
-    ledger.claim(
+    verdicts.claim(
         "F1",
         "C, Tables 5-6",
         "In its tables, every baseline's global model is worse than its local ones.",
@@ -38,7 +38,7 @@ def fusion(ledger: Ledger, evidence: Evidence) -> None:
         change[CITED],
         below(0),
     )
-    ledger.claim(
+    verdicts.claim(
         "F2",
         "C",
         "In a rerun on CIFAR-100, every baseline's global model is worse than its local ones.",
@@ -50,7 +50,7 @@ def fusion(ledger: Ledger, evidence: Evidence) -> None:
         inferred=ON_FEATURES,
     )
 
-    ledger.claim(
+    verdicts.claim(
         "F3",
         "C, Tables 5-6",
         "In its tables, FedAE's global model is better than its local ones.",
@@ -60,7 +60,7 @@ def fusion(ledger: Ledger, evidence: Evidence) -> None:
         above(0),
     )
     gain = ours["fusion_task_aware"]["fedae"]
-    ledger.claim(
+    verdicts.claim(
         "F4",
         "C",
         "In a rerun on CIFAR-100, FedAE's global model is better than its local ones.",
@@ -73,10 +73,10 @@ def fusion(ledger: Ledger, evidence: Evidence) -> None:
     )
 
 
-def forgetting(ledger: Ledger, evidence: Evidence) -> None:
+def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:
     ours = measured(evidence)
     share = 100 * table7[CITED][1:] / table7[CITED].iloc[0]
-    ledger.claim(
+    verdicts.claim(
         "F5",
         "C, Table 7",
         "In its tables, no baseline alleviates temporal forgetting.",
@@ -90,7 +90,7 @@ def forgetting(ledger: Ledger, evidence: Evidence) -> None:
         space: 100 * ours[f"last_{space}"][BASELINES] / ours[f"first_{space}"][BASELINES]
         for space in ("task_aware", "all_seen")
     }
-    ledger.claim(
+    verdicts.claim(
         "F6",
         "C",
         "In a rerun on CIFAR-100, no baseline alleviates temporal forgetting.",
@@ -103,7 +103,7 @@ def forgetting(ledger: Ledger, evidence: Evidence) -> None:
     )
 
     decline = table7["fedae"][0] - table7["fedae"][1:]
-    ledger.claim(
+    verdicts.claim(
         "F7",
         "C, Table 7",
         "In its tables, FedAE shows little to no decline on the first task.",
@@ -122,7 +122,11 @@ def forgetting(ledger: Ledger, evidence: Evidence) -> None:
         compete += (
             f" There even LDA, which forgets nothing, loses {lda.mean():.1f} to later classes."
         )
-    ledger.claim(
+    told = (
+        "It holds only if the model is told the task, and then by construction, as that task's "
+        f"VAEs never change. Among all classes seen, the decline is {seen.mean():.1f} points."
+    )
+    verdicts.claim(
         "F8",
         "C",
         "In a rerun on CIFAR-100, FedAE shows little to no decline on the first task.",
@@ -131,13 +135,12 @@ def forgetting(ledger: Ledger, evidence: Evidence) -> None:
         mean_of_method(aware),
         below(2),
         inferred=OUR_FEDAE,
-        condition=bool(seen.mean() >= 2)
-        * "The model is told the task. No class recurs, so that task's VAEs never change.",
+        condition=told if seen.mean() >= 2 else "",
     )
 
     last = ours["last_all_seen"]
     ahead = last[BASELINES].rsub(last["fedae"], axis=0)
-    ledger.claim(
+    verdicts.claim(
         "F9",
         "A.3 and C, implied",
         "FedAE keeps the first task better than every baseline.",
@@ -149,7 +152,7 @@ def forgetting(ledger: Ledger, evidence: Evidence) -> None:
     )
 
     apart = (table7.iloc[0] - table5.iloc[0]).abs()
-    ledger.claim(
+    verdicts.claim(
         "F10",
         "C, Tables 5 and 7",
         "Both first columns are the first task's model on the first task.",
@@ -157,11 +160,11 @@ def forgetting(ledger: Ledger, evidence: Evidence) -> None:
         f"{(apart > 0).sum()} of {len(apart)} rows differ, by at most {apart.max():.2f} points.",
         apart,
         below(0.5),
-        condition=bool(apart.any()) * "They come from separate evaluations or runs.",
+        condition="They come from separate evaluations or runs." if apart.any() else "",
     )
 
     excess = [4 + 3 * 2 - 10, 25 + 3 * 25 - 100, 5 * 10 - (25 + 25), 100 * (500 + 100) - 60_000]
-    ledger.claim(
+    verdicts.claim(
         "F11",
         "A.1, A.2",
         "Public and private classes make up each dataset. On CIFAR-100, five tasks use a client's "
@@ -172,7 +175,7 @@ def forgetting(ledger: Ledger, evidence: Evidence) -> None:
         below(1),
     )
 
-    ledger.enter(
+    verdicts.enter(
         "F12",
         "A.3",
         "No prior work adopts this setting, and the three metrics are novel.",

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 
 import fclkit
 from fclkit.afcl import recursion
-from fclkit.workbook.claims.ledger import CONDITION, Ledger, below
+from fclkit.workbook.claims.verdicts import CONDITION, Verdicts, below
 
 Rows = np.ndarray
 ROUNDING = 1e-8
@@ -54,10 +54,10 @@ def agreement(errors: list[float]) -> str:
     return "agree to 1e-8" if worst < ROUNDING else f"differ by up to {worst:.0e}"
 
 
-def first_lemmas(ledger: Ledger) -> None:
+def first_lemmas(verdicts: Verdicts) -> None:
     errors = [distance(inv(F.T @ F + I) @ F.T @ Y, ridge(everything))]
     rank = np.linalg.matrix_rank(F)
-    ledger.claim(
+    verdicts.claim(
         "A1",
         "A.1, Lemma 1",
         "Eq. 15 solves the ridge problem of Eq. 14.",
@@ -73,7 +73,7 @@ def first_lemmas(ledger: Ledger) -> None:
     errors = [distance(inv(D) - inv(D) @ U @ inv(S) @ V @ inv(D), inv(D + U @ E @ V))]
     d = u = v = 1
     e = -1
-    ledger.claim(
+    verdicts.claim(
         "A2",
         "A.2, Lemma 2",
         "Woodbury's identity holds whenever D and E are invertible.",
@@ -86,7 +86,7 @@ def first_lemmas(ledger: Ledger) -> None:
     )
 
     errors = [distance((D + U @ E @ V) @ inv(D) @ U, U @ E @ S)]
-    ledger.claim(
+    verdicts.claim(
         "M1",
         "AFCL, Eq. 23",
         "The identity, with A⁻¹ on its left side. The lemma has no A.",
@@ -98,12 +98,12 @@ def first_lemmas(ledger: Ledger) -> None:
     )
 
 
-def the_recursion(ledger: Ledger) -> None:
+def the_recursion(verdicts: Verdicts) -> None:
     clients = split()
     so_far = list(accumulate(clients, lambda a, b: np.concatenate([a, b])))
     steps = list(zip(servers(clients), so_far, strict=True))
     lemma3 = [distance(s.G.numpy(), ridge(rows, s.k)[:, s.labels]) for s, rows in steps]
-    ledger.claim(
+    verdicts.claim(
         "A3",
         "A.2, Lemma 3",
         "The recursion of Eqs. 29-30 gives the closed form of Eq. 31.",
@@ -114,7 +114,7 @@ def the_recursion(ledger: Ledger) -> None:
     )
 
     theorem1 = [model_error(server, rows) for server, rows in steps]
-    ledger.claim(
+    verdicts.claim(
         "A4",
         "A.2, Theorem 1",
         "Eq. 48 gives the model of centralized joint learning.",
@@ -126,7 +126,7 @@ def the_recursion(ledger: Ledger) -> None:
 
     splits = [clients[::-1], split(alpha=100, seed=1), split(tasks=10, blurry=0, seed=2)]
     errors = [model_error(servers(each)[-1], everything) for each in splits]
-    ledger.claim(
+    verdicts.claim(
         "A5",
         "A.3, Theorem 2",
         "The final model depends neither on the split nor on the clients' order.",
@@ -138,7 +138,7 @@ def the_recursion(ledger: Ledger) -> None:
 
     few = everything[:200]
     errors = [model_error(servers(np.array_split(few, k))[-1], few) for k in (1, 25, 50, 200)]
-    ledger.claim(
+    verdicts.claim(
         "A6",
         "A.3, last paragraph",
         "The final model does not depend on the number of clients, down to one sample each.",
@@ -148,7 +148,7 @@ def the_recursion(ledger: Ledger) -> None:
         below(ROUNDING),
     )
 
-    ledger.claim(
+    verdicts.claim(
         "M2",
         "AFCL, Eq. 32",
         "G₁ is W̃₁. Eq. 29 has only Ŵ and W̌.",
@@ -162,7 +162,7 @@ def the_recursion(ledger: Ledger) -> None:
     newest = F[clients[-1]]
     printed = distance(inv(len(clients) * newest.T @ newest + I) @ F.T @ Y, ridge(everything))
     mended = [distance(inv(sum(F[c].T @ F[c] for c in clients) + I) @ F.T @ Y, ridge(everything))]
-    ledger.claim(
+    verdicts.claim(
         "M3",
         "AFCL, Eq. 50",
         "The fourth line as printed, with Fₖ in a sum over i.",
@@ -173,7 +173,7 @@ def the_recursion(ledger: Ledger) -> None:
     )
 
 
-def misprints(ledger: Ledger) -> None:
+def misprints(verdicts: Verdicts) -> None:
     for key, where, says, evidence, mend in [
         (
             "M4",
@@ -204,11 +204,11 @@ def misprints(ledger: Ledger) -> None:
             "Read each of its own classes.",
         ),
     ]:
-        ledger.enter(key, where, says, evidence, "–", "", CONDITION, mend)
+        verdicts.enter(key, where, says, evidence, "–", "", CONDITION, mend)
 
     for key, name, total in [("M8", "MNIST", 70_000), ("M9", "CIFAR-10", 60_000)]:
         implied = 10 * (50_000 + 10_000)
-        ledger.claim(
+        verdicts.claim(
             key,
             "FedAE, A.1",
             f"Each class of {name} has 50,000 training and 10,000 test samples.",

@@ -1,38 +1,54 @@
 """How 12_claims shows its verdicts."""
 
-from collections import Counter
-
 import numpy as np
 
 from fclkit import workbook
 from fclkit.fedae.published import FEDAE_TABLES
 from fclkit.workbook.claims import Evidence, afcl
-from fclkit.workbook.claims.ledger import UNTESTABLE, VERDICTS, Claim, Ledger
+from fclkit.workbook.claims.verdicts import (
+    CONDITION,
+    FAILS,
+    HOLDS,
+    NOT_REPRODUCED,
+    NOT_RUN,
+    UNTESTABLE,
+    Claim,
+    Verdicts,
+)
 from fclkit.workbook.lessons import figures
 
+SUMMARY = {
+    HOLDS: "These hold",
+    CONDITION: "These hold with a condition",
+    FAILS: "These do not hold",
+    NOT_REPRODUCED: "We did not reproduce these",
+    UNTESTABLE: "These cannot be tested from the supplement",
+    NOT_RUN: "These wait for runs",
+}
 
-def _verdict(claim: Claim) -> str:
-    return claim.verdict + "†" * bool(claim.lacking)
+
+def _mark(claim: Claim) -> str:
+    return "†" if claim.lacking else ""
 
 
-def overview(ledger: Ledger) -> None:
+def overview(verdicts: Verdicts) -> None:
     lines = ["| evidence | claim | verdict |", "|:--|:--|:--|"]
-    for key, claim in ledger.items():
-        if not key.startswith("M"):
-            verdict = _verdict(claim).replace(UNTESTABLE, "not testable").replace(" ", "&nbsp;")
-            ours = f"<br>{claim.condition}" * (claim.verdict == UNTESTABLE)
-            lines.append(f"| [{key}](#{key}) | {claim.says} | **{verdict}**{ours} |")
+    for key, claim in verdicts.items():
+        verdict = f"**{claim.verdict}{_mark(claim)}**<br>{claim.condition}".removesuffix("<br>")
+        lines.append(f"| [{key}](#{key}) | {claim.says} | {verdict} |")
     workbook.say("\n".join(lines))
 
 
-def show(ledger: Ledger, first: str, last: str) -> None:
+def show(verdicts: Verdicts, first: str, last: str) -> None:
     """The claims from one key to another, each under its own heading."""
-    keys, parts = list(ledger), []
+    keys, parts = list(verdicts), []
     for key in keys[keys.index(first) : keys.index(last) + 1]:
-        claim = ledger[key]
-        lacking = f" It is provisional, as only {claim.lacking} measurements are there."
+        claim = verdicts[key]
+        verdict = f"**{claim.verdict}.** {claim.condition}"
+        if claim.lacking:
+            verdict += f" It is provisional, as only {claim.lacking} measurements are there."
         facts = {
-            "Verdict": f"**{claim.verdict}.** {claim.condition}{lacking * bool(claim.lacking)}",
+            "Verdict": verdict,
             "Our test": claim.evidence,
             "What it gave": claim.figure.strip("–"),
             "Where our set-up differs": claim.differs,
@@ -42,10 +58,17 @@ def show(ledger: Ledger, first: str, last: str) -> None:
     workbook.say("\n\n".join(parts))
 
 
-def tally(ledger: Ledger, letter: str) -> str:
-    counts = Counter(claim.verdict for key, claim in ledger.items() if key.startswith(letter))
-    each = "; ".join(f"{verdict}, {counts[verdict]}" for verdict in VERDICTS if counts[verdict])
-    return f"{counts.total()} verdicts ({each})"
+def summary(verdicts: Verdicts, letter: str, paper: str) -> str:
+    """One paper's claims by verdict. Those that we could not confirm are spelt out."""
+    lines = []
+    for verdict, opening in SUMMARY.items():
+        own = {k: c for k, c in verdicts.items() if k.startswith(letter) and c.verdict == verdict}
+        if own and verdict in (FAILS, NOT_REPRODUCED):
+            lines.append(f"- **{opening}:**")
+            lines += [f"    - {k}{_mark(c)}: {c.says} {c.condition}" for k, c in own.items()]
+        elif own:
+            lines.append(f"- {opening}: {', '.join(k + _mark(c) for k, c in own.items())}.")
+    return f"**{paper}'s claims.**\n\n" + "\n".join(lines)
 
 
 def draw_afcl(evidence: Evidence) -> None:

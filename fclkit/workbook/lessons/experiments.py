@@ -1,6 +1,6 @@
 """From an experiment's parameters to its data and its run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,6 +31,11 @@ def run(p: SimpleNamespace, scenario: Scenario, quick: Sequence[str], slow: Sequ
         usual = [name for name in usual if name != "afcl-recursive" or name in settings]
     methods = p.methods or list(dict.fromkeys(usual))
     return fclkit.run(scenario, methods, settings=settings, model=model, gamma=p.gamma, **how(p))
+
+
+def score(result: Mapping[str, Any], data: Dataset) -> str:
+    """A method's final accuracy as Markdown."""
+    return f"**{result['accuracy']:.1f}%** on the {len(data.test_y):,} test rows"
 
 
 def ranking(results: Results) -> str:

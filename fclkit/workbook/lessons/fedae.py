@@ -70,8 +70,11 @@ class Experiment:
         return replace(whole, train=whole.train[:tasks], test=whole.test[:tasks])
 
     def draw(self, space: str) -> None:
-        metrics = {title: partial(_read, space, table) for table, title in TITLES.items()}
-        figures.curves(self.results, metrics, alike=True)
+        metrics = {
+            title.replace(": ", f", {SPACES[space]}:\n"): partial(_read, space, table)
+            for table, title in TITLES.items()
+        }
+        figures.curves(self.results, metrics, y=f"{SPACES[space]} accuracy (%)")
 
     def draw_retention(self) -> None:
         ratios = {

@@ -150,9 +150,10 @@ def holdings(
                 order = known[np.argsort(np.argmax(counts, axis=0), kind="stable")]
             plots.holdings(labels, parts, order, ax).set_title(title)
         for ax in axes[::columns]:
-            ax.set_ylabel(row) if isinstance(row, str) else ax.set_yticks(
-                range(1, len(row) + 1), row
-            )
+            if isinstance(row, str):
+                ax.set_ylabel(row)
+            else:
+                ax.set_yticks(range(1, len(row) + 1), row)
         scale = {"label": "share of the class (%)", "ticks": [0, 10, 50, 100]}
         axes[0].figure.colorbar(axes[0].images[0], ax=axes, aspect=25, **scale)
 
@@ -161,11 +162,15 @@ def few(results: plots.Results) -> plots.Results:
     return {name: results[name] for name in catalog.few(list(results))}
 
 
-def curves(results: plots.Results, metrics: Mapping[str, Metric], alike: bool = False) -> None:
-    """A panel for each metric, by its title, with a line for each of a few methods."""
-    with panels(len(metrics), height=3.2, sharex=True, sharey=alike) as axes:
+def curves(results: plots.Results, metrics: Mapping[str, Metric], y: str = "") -> None:
+    """A panel for each metric, by its title, with a line for each of a few methods.
+
+    With `y`, the panels share one axis of that name.
+    """
+    with panels(len(metrics), height=3.2, sharex=True, sharey=bool(y)) as axes:
         for ax, (title, metric) in zip(axes, metrics.items(), strict=True):
             plots.curves(few(results), metric, ax).set_title(title)
+        axes[0].set_ylabel(y)
 
 
 def matrices(results: plots.Results) -> None:
@@ -180,9 +185,8 @@ def frontiers(cases: Mapping[str, plots.Results]) -> None:
     fig, axes = plt.subplots(1, len(cases), figsize=(WIDTH, 3 + most / 12), squeeze=False)
     for ax, (title, results) in zip(axes.flat, cases.items(), strict=True):
         plots.frontier(results, ax).set(title=plots.plain(title), xmargin=0.2 * len(cases) ** 0.5)
-        ax.label_outer() if len(cases) == 1 else ax.set_ylabel(
-            ax.get_ylabel() * (ax is axes.flat[0])
-        )
+        if ax is not axes.flat[0]:
+            ax.set_ylabel("")
     fig.draw_without_rendering()
     for ax in axes.flat:
         _name_points(ax)

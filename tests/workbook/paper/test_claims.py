@@ -58,9 +58,9 @@ def results(whole, tmp_path):
 @pytest.fixture(scope="module")
 def verdicts():
     def run(folder):
-        ledger = claims.judge(claims.Evidence(folder))
-        run.remarks = {key: c.condition for key, c in ledger.items()}
-        return {key: (c.verdict, c.lacking) for key, c in ledger.items()}
+        judged = claims.judge(claims.Evidence(folder))
+        run.remarks = {key: c.condition for key, c in judged.items()}
+        return {key: (c.verdict, c.lacking) for key, c in judged.items()}
 
     return run
 
@@ -114,9 +114,9 @@ def test_a_failure_under_an_inferred_protocol_refutes_nothing(verdicts, before, 
     for run in results.glob("afcl dataset=cifar100 *"):
         edit(results, run.name, slow)
     edit(results, "fedae dataset=cifar100 seed=42", worse)
-    untestable = dict.fromkeys(("A14", "F4"), ("not testable from the supplement", ""))
-    assert changes(before, verdicts(results)) == untestable
-    assert {verdicts.remarks[key] for key in untestable} == {"Our own test disagrees."}
+    failed = dict.fromkeys(("A14", "F4"), ("not reproduced", ""))
+    assert changes(before, verdicts(results)) == failed
+    assert {verdicts.remarks[key] for key in failed} == {"Our test fails."}
 
 
 def test_one_dataset_hides_no_failure_on_another_and_the_exception_is_named(
@@ -127,8 +127,8 @@ def test_one_dataset_hides_no_failure_on_another_and_the_exception_is_named(
 
     for run in results.glob("afcl dataset=tiny-imagenet alpha=0.2 *"):
         edit(results, run.name, worse)
-    assert changes(before, verdicts(results)) == {"A12": ("not testable from the supplement", "")}
-    assert verdicts.remarks["A12"] == "Our own test agrees, except for ewc."
+    assert changes(before, verdicts(results)) == {"A12": ("not reproduced", "")}
+    assert verdicts.remarks["A12"] == "Our test fails for ewc, and passes for the other methods."
 
 
 def test_an_incomplete_dataset_and_another_machines_times_are_no_evidence(

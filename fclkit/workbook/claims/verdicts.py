@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 HOLDS, CONDITION, FAILS = "holds", "holds with a condition", "does not hold"
+NOT_REPRODUCED = "not reproduced"
 UNTESTABLE, NOT_RUN = "not testable from the supplement", "not run"
-VERDICTS = HOLDS, CONDITION, FAILS, UNTESTABLE, NOT_RUN
 Test = Callable[[Any], Any]
 
 
@@ -23,7 +23,7 @@ class Claim(NamedTuple):
     lacking: str = ""  # how many of its measurements there are, if not all
 
 
-class Ledger(dict[str, Claim]):
+class Verdicts(dict[str, Claim]):
     def claim(
         self,
         key: str,
@@ -43,13 +43,17 @@ class Ledger(dict[str, Claim]):
         """
         every = np.asarray(values, float).ravel()
         measured = every[~np.isnan(every)]
-        lacking = f"{len(measured)} of {len(every)}" * (0 < len(measured) < len(every))
+        lacking = f"{len(measured)} of {len(every)}" if 0 < len(measured) < len(every) else ""
         if not len(measured):
             verdict, remark, figure = NOT_RUN, "", "–"
         elif not passes(measured).all():
-            verdict, remark = (UNTESTABLE, _dissent(values, passes)) if inferred else (FAILS, "")
+            verdict = NOT_REPRODUCED if inferred else FAILS
+            remark = _exceptions(values, passes) if inferred else ""
         elif inferred or condition:
-            verdict, remark = CONDITION, condition or "It does in our set-up."
+            verdict, remark = (
+                CONDITION,
+                condition or "It holds in our set-up, parts of which we inferred.",
+            )
         else:
             verdict, remark = HOLDS, ""
         self.enter(key, where, says, evidence, figure, inferred or note, verdict, remark, lacking)
@@ -58,13 +62,13 @@ class Ledger(dict[str, Claim]):
         self[key] = Claim(*fields)
 
 
-def _dissent(values: Any, passes: Test) -> str:
+def _exceptions(values: Any, passes: Test) -> str:
     """Where a test of several methods fails for only some, the reader is told which."""
     table = pd.DataFrame(values, dtype=float).dropna(axis=1, how="all")
     failing = table.columns[(table.notna() & ~passes(table)).any()]
     if len(failing) == len(table.columns):
-        return "Our own test disagrees."
-    return f"Our own test agrees, except for {', '.join(failing)}."
+        return "Our test fails."
+    return f"Our test fails for {', '.join(failing)}, and passes for the other methods."
 
 
 def below(bound: float) -> Test:
