@@ -87,7 +87,7 @@ def run(
         )
     from fclkit.reporting import runner, sweep
 
-    planned = sweep.plan(arguments or [])
+    planned = sweep.from_shell(arguments or [])
     with _stoppable():
         failed = runner.run_all(planned, out, jobs, scheduler, force)
     index(out)
@@ -114,7 +114,7 @@ def paper(
     jobs: Jobs = 1,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what is left.")] = False,
     stale: Annotated[
-        bool, typer.Option("--stale", help="Also rerun results of an older version or tuning.")
+        bool, typer.Option("--stale", help="Also rerun results of an older version.")
     ] = False,
     download: Annotated[bool, typer.Option("--download", help="Fetch missing datasets.")] = False,
 ) -> None:

@@ -21,9 +21,9 @@ from fclkit._utils.files import StrPath
 from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
 from fclkit.experiment.provenance import code_digest
-from fclkit.reporting import collect, runner
+from fclkit.reporting import collect, notebooks, runner
 from fclkit.reporting.parameters import COLUMN_LISTS, Folder
-from fclkit.reporting.sweep import plan_values
+from fclkit.reporting.sweep import plan
 from fclkit.workbook.paper import stored
 
 MODULE = """import pickle, sys
@@ -63,6 +63,8 @@ def sweep(notebook: StrPath, out: StrPath | None = None, **parameters: Any) -> p
     0   afcl    0.5
     1    ncm    0.5
     """
+    if "output_dir" in parameters:
+        raise FclkitError("Give the folder as out=, in place of output_dir=.")
     root = Path(check("out", "reports/local" if out is None else out, Folder))
     ran: dict[str, set[str]] = {}
 
@@ -78,7 +80,7 @@ def sweep(notebook: StrPath, out: StrPath | None = None, **parameters: Any) -> p
             return spec
 
         axes = {name: _axis(name, _plain(value, as_file)) for name, value in parameters.items()}
-        jobs = plan_values(os.fspath(notebook), axes)
+        jobs = plan([(notebooks.find(os.fspath(notebook)), axes)])
         failed = runner.run_all(jobs, root, on_stored=on_stored, classes=classes)
     note(f"The index is {stored.index(root)}")
     if failed:

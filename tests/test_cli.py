@@ -105,6 +105,12 @@ if not os.path.exists("mended"):
     assert mine.exists()
 
 
+def test_a_keyword_of_load_that_nothing_can_read_fails_the_run(fclkit, write_notebook):
+    status, stderr = fclkit("run", write_notebook("mine.ipynb", "dataset = 'imdb'"), "ignore=a")
+    assert status == 1
+    assert "Unknown parameter 'ignore'" in stderr
+
+
 def test_the_kernel_is_this_interpreter_in_the_callers_folder(
     fclkit, write_notebook, tmp_path, monkeypatch
 ):
@@ -124,7 +130,7 @@ def test_the_kernel_is_this_interpreter_in_the_callers_folder(
     [
         (["run", "experimnt"], "Did you mean 'experiment'"),
         (["run", "aplha=1"], "Did you mean 'alpha'"),
-        (["run", "device=cuda:63"], "device=cpu"),
+        (["run", str(notebooks.HOME / "07_afcl.ipynb"), "device=cuda:63"], "device=cpu"),
         (["run", "--out", "home/07_experiment.ipynb"], "is a file"),
         (["run", "--jobs", "2", "--scheduler", "x"], "Drop --jobs"),
         (["run", "--scheduler", "nonsense://127.0.0.1:1"], "No Dask scheduler"),

@@ -26,7 +26,10 @@ def method_file(spec: str) -> Path:
 
 
 def method_files(job: NotebookJob) -> dict[str, Path]:
-    return {spec: method_file(spec) for spec in job.value("methods") or [] if ":" in spec}
+    methods = job.parameters.get("methods")
+    specs = methods if isinstance(methods, list | tuple) else [methods]
+    files = {spec: method_file(spec) for spec in specs if isinstance(spec, str) and ".py:" in spec}
+    return {spec: path for spec, path in files.items() if path.is_file()}
 
 
 def check_devices(names: Iterable[str | None]) -> None:
@@ -44,7 +47,7 @@ def check(jobs: list[NotebookJob], classes: Mapping[str, type] = {}) -> None:
     for backbone in {job.value("backbone") for job in jobs} - {None}:
         check_backbone(backbone)
     for job in jobs:
-        for spec in method_files(job):
+        for spec in method_files(job) if job.notebook.original else ():
             from fclkit import catalog
 
             settings = dict((job.value("settings") or {}).get(catalog.settings_key(spec), {}))
@@ -61,7 +64,9 @@ def check(jobs: list[NotebookJob], classes: Mapping[str, type] = {}) -> None:
 
 def stamp(job: NotebookJob) -> str | None:
     """A digest of all that the run depends on, or None if that includes a file of the user's."""
-    if not job.notebook.ours or method_files(job) or records.user_files(job.parameters):
+    if not job.notebook.bundled or method_files(job) or records.user_files(job.parameters):
+        return None
+    if ... in job.notebook.defaults.values():  # a default that is computed may be anything
         return None
     dataset = job.value("dataset")
     files = _dataset_digest(dataset) if dataset in NAMES and dataset != "digits" else None

@@ -22,6 +22,11 @@ from nbformat import NotebookNode
 
 from fclkit.reporting.sweep import NotebookJob
 
+# A keyword of `load` that a user's notebook does not declare reaches it only through the workbook.
+UNREAD = """import sys, fclkit
+if "fclkit.workbook" not in sys.modules:
+    raise fclkit.FclkitError("Unknown parameter {name!r}. Add it to the parameters cell.")"""
+
 
 @dataclass
 class Outcome:
@@ -49,12 +54,16 @@ def execute(
         given = dict(job.given)
         if "output_dir" in job.notebook.defaults:
             given["output_dir"] = str(written)
+        source = nbformat.reads(job.notebook.text, as_version=4)
+        undeclared = [name for name in given if name not in job.notebook.defaults]
+        if undeclared:
+            source.cells.append(nbformat.v4.new_code_cell(UNREAD.format(name=undeclared[0])))
         managers: list[AsyncKernelManager] = []
         stderr: SimpleQueue[str] = SimpleQueue()
         with ThreadPoolExecutor(1) as thread:
             running = thread.submit(
                 papermill.execute_notebook,
-                nbformat.reads(job.notebook.text, as_version=4),
+                source,
                 str(executed).replace("{", "{{").replace("}", "}}"),  # papermill formats paths
                 given,
                 kernel_name="python3",
@@ -80,7 +89,10 @@ def execute(
             for path in written.rglob("*")
             if path.is_file() and path.suffix != ".lock"
         }
-    return Outcome(_error(running.exception(), notebook), notebook, files)
+    error = _error(running.exception(), notebook)
+    if undeclared and notebook and not error:
+        notebook.cells.pop()
+    return Outcome(error, notebook, files)
 
 
 def _manager_class(
@@ -130,6 +142,7 @@ def tidy(notebook: NotebookNode) -> None:
             "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
             "language_info": {"name": "python"},
         }
+        | {key: own for key, own in notebook.metadata.items() if key == "fclkit"}
     )
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number:02d}"

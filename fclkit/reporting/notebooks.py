@@ -2,9 +2,8 @@
 
 import ast
 import json
-import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +23,8 @@ class Notebook:
     name: str
     text: str  # the whole file
     defaults: dict[str, Any]  # `...` stands for a default that is not a literal
-    ours: bool
-    follows_rules: bool = False  # it calls workbook.parameters, so that `alpha` means ours
-    loads: bool = False  # it calls workbook.load, so that it takes every reading option
+    original: str | None = None  # which of our notebooks it is, or is a copy of
+    bundled: bool = False  # it was asked for by its name, and not by a path
 
 
 def workbook() -> dict[str, Path]:
@@ -40,10 +38,10 @@ def find(name: str) -> Notebook:
     numbered = {path.stem: short for short, path in ours.items()}
     short = numbered.get(name, name)
     if short in ours:
-        return _read(ours[short], short, ours=True)
+        return replace(_read(ours[short], short), bundled=True)
     path = Path(name).expanduser()
     if path.is_file():
-        return _read(path, numbered.get(path.stem, path.stem), ours=False)
+        return _read(path, numbered.get(path.stem, path.stem))
     if path.suffix == ".ipynb" or len(path.parts) > 1:
         raise FclkitError(f"There is no notebook {path}. Check the path.")
     raise FclkitError(
@@ -52,11 +50,38 @@ def find(name: str) -> Notebook:
     )
 
 
-def _read(path: Path, name: str, ours: bool) -> Notebook:
+def unedited(name: str) -> Notebook:
+    """One of ours with the library's defaults in its parameters cell, whatever was saved there."""
+    from fclkit.reporting.parameters import DEFAULTS
+
+    defaults = DEFAULTS[name] | {"output_dir": None}
+    content, cell = _open(workbook()[name])
+    cell["source"] = "\n".join(f"{key} = {value!r}" for key, value in defaults.items())
+    return Notebook(name, json.dumps(content), defaults, name, bundled=True)
+
+
+def _read(path: Path, name: str) -> Notebook:
+    from fclkit.reporting.parameters import DEFAULTS  # pydantic is slow for `fclkit --help`
+
+    content, cell = _open(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        code = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]
-        source = "\n".join("".join(cell["source"]) for cell in code)
+        defaults = assignments("".join(cell.get("source", "")))
+    except SyntaxError as error:
+        raise FclkitError(
+            f"Line {error.lineno} of the parameters cell in {path} is not plain Python. "
+            "Keep only `name = value` lines there."
+        ) from error
+    match content.get("metadata"):
+        case {"fclkit": {"notebook": str(original)}} if original in DEFAULTS:
+            return Notebook(name, json.dumps(content), DEFAULTS[original] | defaults, original)
+    return Notebook(name, json.dumps(content), defaults)
+
+
+def _open(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The notebook's JSON, and its parameters cell, which is empty if it has none."""
+    try:
+        content = json.loads(path.read_bytes())
+        code = [cell for cell in content["cells"] if cell["cell_type"] == "code"]
         tagged = [cell for cell in code if "parameters" in cell["metadata"].get("tags", [])]
     except (ValueError, KeyError, TypeError) as error:
         raise FclkitError(
@@ -64,16 +89,7 @@ def _read(path: Path, name: str, ours: bool) -> Notebook:
         ) from error
     if len(tagged) > 1:
         raise FclkitError(f"{path} has {len(tagged)} cells tagged `parameters`. Keep one.")
-    try:
-        defaults = assignments("".join(tagged[0]["source"])) if tagged else {}
-    except SyntaxError as error:
-        raise FclkitError(
-            f"Line {error.lineno} of the parameters cell in {path} is not plain Python. "
-            "Keep only `name = value` lines there."
-        ) from error
-    follows_rules = "workbook" in source and bool(re.search(r"parameters(_of)?\(", source))
-    loads = follows_rules and "dataset" in defaults and "workbook.load" in source
-    return Notebook(name, text, defaults, ours, follows_rules, loads)
+    return content, tagged[0] if tagged else {}
 
 
 def assignments(source: str) -> dict[str, Any]:

@@ -74,7 +74,9 @@ OUR_TYPES: dict[str, Any] = {
 # These hold only where a notebook is known to read its data by them, since a user's own
 # notebook may mean something else by `size` or `task`.
 READING = {name: field.rebuild_annotation() for name, field in Options.model_fields.items()}
-TEXTS = ("dataset", "backbone", "device", "encoding", "label", "client", "task", "group")
+KNOWN = READING | TYPES | OUR_TYPES
+# What the command line keeps as typed, even if it looks like a number.
+TEXTS = [name for name, kind in KNOWN.items() if kind in (Name, Name | None)] + ["dataset", "split"]
 COLUMN_LISTS = ("ignore", "keep", "categories")
 
 # What a notebook that takes data accepts: the keywords of `fclkit.load`.
@@ -152,8 +154,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 def types_of(notebook: str) -> dict[str, Any]:
     """The types of the parameters of one of our notebooks."""
-    known = READING | TYPES | OUR_TYPES
-    return {name: known[name] for name in (*DEFAULTS[notebook], "output_dir") if name in known}
+    return {name: KNOWN[name] for name in (*DEFAULTS[notebook], "output_dir") if name in KNOWN}
 
 
 def check(given: Mapping[str, Any], types: Mapping[str, Any] = TYPES) -> dict[str, Any]:

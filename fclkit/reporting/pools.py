@@ -40,7 +40,7 @@ def local(jobs: list[NotebookJob], size: int) -> Iterator[Start]:
     def run(job: NotebookJob, tag: str) -> Outcome:
         slot = slots.get()
         environment = dict(slot)
-        if str(job.value("device")).startswith("cuda:"):  # the user chose the card
+        if str(job.parameters.get("device")).startswith("cuda:"):  # the user chose the card
             environment.pop("CUDA_VISIBLE_DEVICES", None)
         as_it_comes = partial(print, end="", file=sys.stderr, flush=True)
         try:
@@ -153,7 +153,8 @@ def _on_worker(job: NotebookJob, sources: dict[str, bytes], stop: str, tag: str)
             path.write_bytes(source)
             moved[spec] = f"{path}:{spec.rpartition(':')[2]}"
         if moved:
-            methods = [moved.get(spec, spec) for spec in job.parameters["methods"]]
+            given = job.parameters["methods"]
+            methods = moved[given] if isinstance(given, str) else [moved.get(m, m) for m in given]
             job = replace(job, given=job.given | {"methods": methods})
         tell = partial(_tagged, partial(distributed.print, file=sys.stderr), tag)
         tell(f"Running {job}")

@@ -15,7 +15,7 @@ from fclkit.reporting.sweep import NotebookJob
 
 def refresh(path: Path) -> bool:
     """Run the notebook as nbval will: nothing injected, and an empty cache."""
-    notebook = notebooks.Notebook(path.stem, path.read_text(encoding="utf-8"), {}, ours=False)
+    notebook = notebooks.Notebook(path.stem, path.read_text(encoding="utf-8"), {})
     with tempfile.TemporaryDirectory() as cache:
         outcome = execute(
             NotebookJob(notebook, {}, {}), {"FCLKIT_CACHE": cache}, lambda: False, note

@@ -9,7 +9,6 @@ import numpy as np
 from pandas import DataFrame
 from pandas.util import hash_pandas_object
 
-from fclkit.errors import FclkitError
 from fclkit.reporting import records
 
 if TYPE_CHECKING:
@@ -30,11 +29,8 @@ def save(notebook: str, p: SimpleNamespace, run: Any = None, *, measured: Any = 
     measured : dict, optional
         Further figures, in plain JSON.
     """
-    if unused := getattr(p, "_unused", None):
-        raise FclkitError(
-            f"This notebook has no parameter {unused[0]}. Drop it, or read the data with "
-            "workbook.load(p), which takes it."
-        )
+    if hasattr(p, "finish"):
+        p.finish()
     if getattr(p, "output_dir", None) is None:
         return
     record = records.new(notebook, vars(p))

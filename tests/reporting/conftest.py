@@ -1,6 +1,7 @@
 """Small result files, written by hand."""
 
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -58,6 +59,19 @@ def stored(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def as_copy():
+    """Marks a notebook as a copy of one of ours."""
+
+    def mark(name, original):
+        content = json.loads(Path(name).read_bytes())
+        content["metadata"]["fclkit"] = {"notebook": original}
+        Path(name).write_text(json.dumps(content), encoding="utf-8")
+        return name
+
+    return mark
 
 
 @pytest.fixture

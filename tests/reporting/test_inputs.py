@@ -5,17 +5,17 @@ import pytest
 
 from fclkit import FclkitError
 from fclkit.reporting import inputs
-from fclkit.reporting.sweep import plan
+from fclkit.reporting.sweep import from_shell
 
 
 @pytest.fixture
-def job(write_notebook):
+def job(write_notebook, as_copy):
     defaults = 'dataset = "digits"\nbackbone = "auto"\nmethods = None\nsettings = None\nseed = 0'
-    notebook = write_notebook("a.ipynb", defaults, "workbook.parameters()")
+    notebook = as_copy(write_notebook("a.ipynb", defaults), "afcl")
 
     def make(*words):
-        (job,) = plan([notebook, *words])
-        return replace(job, notebook=replace(job.notebook, ours=True))
+        (job,) = from_shell([notebook, *words])
+        return replace(job, notebook=replace(job.notebook, bundled=True))
 
     return make
 

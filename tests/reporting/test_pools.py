@@ -14,7 +14,7 @@ import pytest
 from fclkit import FclkitError
 from fclkit.reporting import pools
 from fclkit.reporting.runner import run_all
-from fclkit.reporting.sweep import plan
+from fclkit.reporting.sweep import from_shell
 
 PARAMETERS = "seed = 0\nmethods = None\nmarks = '.'\noutput_dir = None"
 # Seed 1 says who it is, then hangs, the first time that it runs.
@@ -137,7 +137,7 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed_and_leaves_
         kernel.parent().kill()
         until(lambda: is_gone(kernel))
 
-    jobs = plan([notebook, "seed=0,1,2", "methods=[method.py:Mine]"])
+    jobs = from_shell([notebook, "seed=0,1,2", "methods=[method.py:Mine]"])
     with ThreadPoolExecutor(1) as thread:
         killed = thread.submit(kill_a_busy_worker)
         assert run_all(jobs, Path("cluster"), scheduler=address) == 0

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from fclkit import FclkitError
-from fclkit.reporting.sweep import plan
+from fclkit.reporting.sweep import from_shell
 
 PARAMETERS = """
 dataset = "digits"
@@ -22,9 +22,9 @@ output_dir = None
 
 
 @pytest.fixture
-def given(write_notebook):
-    notebook = write_notebook("mine.ipynb", PARAMETERS, "workbook.parameters()")
-    return lambda *words: [job.given for job in plan([notebook, *words])]
+def given(write_notebook, as_copy):
+    notebook = as_copy(write_notebook("mine.ipynb", PARAMETERS), "afcl")
+    return lambda *words: [job.given for job in from_shell([notebook, *words])]
 
 
 def test_commas_sweep_and_brackets_make_one_list(given):
@@ -53,6 +53,9 @@ def test_dotted_names_are_settings(given):
         ("tag=1.50,true,Bob's", ["1.50", "true", "Bob's"]),
         ('tag="a,b",c', ["a,b", "c"]),
         ("tasks=null,3", [None, 3]),
+        ("sizes=[no,1e-3,007,1:30,2001-01-01]", [["no", 0.001, "007", "1:30", "2001-01-01"]]),
+        ("label=Survived?,#id,&a: b", ["Survived?", "#id", "&a: b"]),
+        (r'tag="C:\new,old"', ["C:\\new,old"]),
         ("sizes=[1,[2,3]],4,[]", [[1, [2, 3]], [4], []]),
         ("rate=1e-3", [0.001]),
         ("verbose=false,True", [False, True]),
@@ -79,10 +82,12 @@ def test_a_file_that_exists_is_taken_as_typed(given, name):
         (["alpha="], "an empty value"),
         (["alpha=1", "alpha=2"], "twice"),
         (["methods=[afcl,"], "unmatched bracket"),
+        (["sizes=[&a 1]"], "odd text"),
+        (["sizes={a:1}"], "an empty value"),
         (["fedprox.nu=1"], "Unknown fedprox setting"),
         (["methods=afcl", "fedprox.mu=1"], "Add it to methods"),
         (["settings=3", "fedprox.mu=1"], "cannot be added"),
-        (["rate=fast"], "rate must be a number"),
+        (["rate=fast"], "rate must be a valid number"),
         (["verbose=maybe"], "verbose must be"),
         (["output_dir=x"], "--out x"),
         (["alpha", "0.2"], "name=value"),
@@ -112,35 +117,54 @@ def test_mistakes_are_named(given, words, message):
 )
 def test_a_notebook_that_loads_takes_reading_options_undeclared(write_notebook, word, values):
     notebook = write_notebook("a.ipynb", PARAMETERS, "workbook.load(workbook.parameters())")
-    assert [job.given[word.partition("=")[0]] for job in plan([notebook, word])] == values
+    assert [job.given[word.partition("=")[0]] for job in from_shell([notebook, word])] == values
     with pytest.raises(FclkitError, match="size must"):
-        plan([notebook, "size=0.5"])
+        from_shell([notebook, "size=0.5"])
 
 
 def test_a_users_notebook_keeps_its_own_meaning_of_those_names(write_notebook):
     defaults = 'dataset = "digits"\nsize = 0.5\nkeep = 1\ntask = 0'
     notebook = write_notebook("a.ipynb", defaults, "workbook.parameters()")
-    given = [job.given for job in plan([notebook, "size=0.1", "keep=1,2", "task=3"])]
+    given = [job.given for job in from_shell([notebook, "size=0.1", "keep=1,2", "task=3"])]
     assert given == [{"size": 0.1, "keep": keep, "task": 3} for keep in (1, 2)]
     with pytest.raises(FclkitError, match="Unknown parameter 'ignore'"):
-        plan([notebook, "ignore=a"])
+        from_shell([write_notebook("b.ipynb", "size = 1"), "ignore=a"])
 
 
 def test_a_name_goes_to_the_notebooks_that_have_it(write_notebook):
     notebooks = [write_notebook("a.ipynb", "x = 1"), write_notebook("b.ipynb", "y = 1")]
-    assert [str(job) for job in plan([*notebooks, "x=2,3"])] == ["a x=2", "a x=3", "b"]
+    assert [str(job) for job in from_shell([*notebooks, "x=2,3"])] == ["a x=2", "a x=3", "b"]
 
 
-def test_our_rules_leave_a_foreign_notebook_alone(write_notebook):
-    notebook = write_notebook("a.ipynb", 'alpha = 1\ndataset = "imdb"')
-    assert plan([notebook, "alpha=0"])[0].parameters == {"alpha": 0, "dataset": "imdb"}
+@pytest.mark.parametrize(
+    "cell", ["# no workbook here, just model.parameters()", 'print("workbook.parameters_of(")']
+)
+def test_our_rules_leave_a_users_notebook_alone_whatever_its_words(write_notebook, cell):
+    notebook = write_notebook("07_afcl.ipynb", 'alpha = 1\ndataset = "imdb"', cell)
+    assert from_shell([notebook, "alpha=0"])[0].parameters == {"alpha": 0, "dataset": "imdb"}
+
+
+def test_a_users_notebook_takes_what_the_workbook_takes(write_notebook):
+    cell = "gamma = 1.0\ntasks = 5\nlabel = 'y'\nignore = None\nsettings = None"
+    words = ["gamma=auto", "tasks=none", "label=none", "ignore=a,1", "fedprox.mu=1"]
+    (job,) = from_shell([write_notebook("a.ipynb", cell), *words])
+    assert list(job.given.values()) == ["auto", None, None, ["a", "1"], {"fedprox": {"mu": 1}}]
+
+
+def test_a_copy_runs_as_saved_and_takes_what_its_cell_does_not_show(write_notebook, as_copy):
+    notebook = as_copy(write_notebook("a.ipynb", "blurry = 0\noutput_dir = None"), "afcl")
+    (job,) = from_shell([notebook, "disjoint=0.2", "missing=indicate", "per_class=9"])
+    assert job.given == {"disjoint": 0.2, "missing": "indicate", "per_class": 9}
+    assert (job.parameters["blurry"], job.parameters["alpha"]) == (0, 0.1)
 
 
 def test_namesakes_cannot_overwrite_each_other(write_notebook):
     with pytest.raises(FclkitError, match="Rename one"):
-        plan([write_notebook("a/n.ipynb", "x = 1"), write_notebook("b/n.ipynb", "x = 2")])
+        from_shell([write_notebook("a/n.ipynb", "x = 1"), write_notebook("b/n.ipynb", "x = 2")])
 
 
 @pytest.mark.parametrize(("text", "orders"), [("[2,0,1]", [[2, 0, 1]]), ("none,7", [None, 7])])
 def test_a_class_order_is_a_list_a_number_or_none(text, orders):
-    assert [job.given["class_order"] for job in plan(["bench", f"class_order={text}"])] == orders
+    assert [
+        job.given["class_order"] for job in from_shell(["bench", f"class_order={text}"])
+    ] == orders

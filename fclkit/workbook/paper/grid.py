@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from fclkit.baselines import forms
 from fclkit.catalog import builtins
 from fclkit.errors import FclkitError, unknown
+from fclkit.reporting import arguments
 
 ALPHAS = {"cifar100": (0.1, 0.2), "tiny-imagenet": (0.1, 0.2), "imagenet-r": (0.5, 1.0)}
 TASKS = (5, 10)
@@ -108,23 +109,20 @@ def select(words: Sequence[str]) -> list[Cell]:
     """The cells that fit words such as `dataset=mnist,cifar10` and `methods=afcl,baselines`."""
     whole = chosen = cells()
     names = {field.name: field.name for field in fields(Cell)[:7]} | {"methods": "method"}
-    for word in words:
-        name, equals, text = word.partition("=")
-        if not equals:
-            raise FclkitError(f"Choose a part of the grid as in dataset=mnist, not {word!r}.")
+    plain, texts = arguments.sort(words)
+    for word in plain:
+        raise FclkitError(f"Choose a part of the grid as in dataset=mnist, not {word!r}.")
+    for name, text in texts.items():
         if name not in names:
             raise unknown("axis of the grid", name, [each for each in names if each != "method"])
         axis = names[name]
         values = [value for cell in whole if (value := getattr(cell, axis)) is not None]
-        # Numbers may be written as 1 or as 1.0.
-        known: dict[str, tuple[Any, ...]] = {
-            key: (v,) for v in values for key in (str(v).removesuffix(".0"), str(v))
-        }
+        known: dict[Any, tuple[Any, ...]] = {value: (value,) for value in values}
         known |= GROUPS if axis == "method" else {}
         wanted: list[Any] = []
-        for each in map(str.strip, text.strip("[]").split(",")):
-            if each not in known:
-                raise unknown(f"{axis} of the grid", each, known)
+        for each in arguments.values(name, text.strip("[]")):
+            if each not in list(known):
+                raise unknown(f"{axis} of the grid", each, map(str, known))
             wanted += known[each]
         chosen = [cell for cell in chosen if getattr(cell, axis) in wanted]
     if not chosen:

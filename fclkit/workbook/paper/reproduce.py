@@ -12,7 +12,7 @@ import pandas as pd
 from fclkit import metrics
 from fclkit.data import downloads
 from fclkit.errors import FclkitError
-from fclkit.reporting import collect, index, sweep
+from fclkit.reporting import collect, index
 from fclkit.reporting.runner import run_all
 from fclkit.workbook.paper import grid, running, stored
 from fclkit.workbook.paper.grid import Cell, grouped
@@ -68,7 +68,7 @@ def _recompute(cells: list[Cell], root: Path, size: int) -> stored.Found:
     folders: list[Path] = []
     for dataset, its in grouped(cells, lambda cell: cell.dataset).items():
         folders.clear()
-        jobs = [job for words in running.commands(its) for job in sweep.plan(words)]
+        jobs = running.jobs(its)
         # Kernels find the dataset, or keep its download, but no features and no results.
         data = running.data_root(dataset) or downloads.roots()[0]
         with (

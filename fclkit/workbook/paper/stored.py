@@ -14,6 +14,7 @@ from fclkit._utils.files import StrPath, atomic
 from fclkit._utils.progress import note
 from fclkit.reporting import collect, identity, notebooks, records
 from fclkit.reporting.index import build_index
+from fclkit.reporting.parameters import DEFAULTS
 from fclkit.workbook.paper import grid
 from fclkit.workbook.paper.grid import Cell, grouped
 
@@ -60,14 +61,9 @@ def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
 
 
 def _split(experiment: str, given: Mapping[str, Any]) -> Hashable:
-    values = {**_defaults(experiment), **given}
+    values = {**DEFAULTS[experiment], **given}
     conditions = identity.conditions(experiment, values | {"tasks": values["tasks"] or 5})
     return experiment, identity.folder_name(conditions), values.get("model")
-
-
-@cache
-def _defaults(experiment: str) -> dict[str, Any]:
-    return notebooks.find(experiment).defaults
 
 
 def planned(root: Path) -> list[dict[str, Any]]:

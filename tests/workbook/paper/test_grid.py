@@ -1,10 +1,11 @@
+import json
 import shlex
 from collections import Counter
 
 import pytest
 
 from fclkit import FclkitError
-from fclkit.reporting import sweep
+from fclkit.reporting import notebooks, sweep
 from fclkit.workbook.paper import grid, running, stored
 
 
@@ -39,8 +40,23 @@ def test_a_wrong_part_is_refused(words, message):
 
 def test_every_cell_is_a_run_that_the_notebooks_take():
     cells = [cell for cell in grid.select(["seed=0,42"]) if cell.tasks != 10]
-    jobs = [job for words in running.commands(cells) for job in sweep.plan(words)]
+    jobs = running.jobs(cells)
     assert sum(len(job.given["methods"]) for job in jobs) == len(cells)
+
+
+@pytest.mark.parametrize("edit", ["blurry = 0\nmissing = 'indicate'", "methods = ["])
+def test_a_saved_edit_changes_neither_what_is_found_nor_what_runs(tmp_path, monkeypatch, edit):
+    cells = grid.select(["experiment=afcl", "dataset=cifar100", "seed=0", "methods=afcl"])
+    found, jobs = list(stored.find(notebooks.COMMITTED, cells)), running.jobs(cells)
+    content = json.loads(notebooks.workbook()["afcl"].read_bytes())
+    (cell,) = (each for each in content["cells"] if "parameters" in str(each["metadata"]))
+    cell["source"] = f"{edit}\noutput_dir = None"
+    (tmp_path / "07_afcl.ipynb").write_text(json.dumps(content), encoding="utf-8")
+    monkeypatch.setattr(notebooks, "HOME", tmp_path)
+    assert list(stored.find(notebooks.COMMITTED, cells)) == found != []
+    assert running.jobs(cells) == jobs
+    if "blurry" in edit:
+        assert sweep.from_shell(["afcl"])[0].parameters["blurry"] == 0
 
 
 def test_the_commands_in_the_index_cover_the_grid_once(tmp_path):

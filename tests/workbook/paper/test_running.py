@@ -75,16 +75,13 @@ def test_a_cell_with_fewer_epochs_takes_those_alone(ran, small_grid, tmp_path):
 def test_a_dry_run_says_what_is_missing_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("FCLKIT_DATA", str(tmp_path))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(running.catalog, "tuned_settings", lambda *_: {})
     (tmp_path / "cifar10" / "train").mkdir(parents=True)
     cells = grid.select(["dataset=mnist,cifar10", "seed=42", "methods=ewc"])
     running.run(cells, tmp_path / "out", dry_run=True)
     out = capsys.readouterr().out
     assert "dataset mnist is missing" in out
     assert "part=end-to-end needs a CUDA card" in out
-    assert out.index("fclkit.tuning cifar10") < out.index(
-        "run fedae dataset=cifar10 seed=42 epochs=5"
-    )
+    assert "run fedae dataset=cifar10 seed=42 epochs=5" in out
     assert "To do: 1 results" in out
     assert not (tmp_path / "out").exists()
 
