@@ -1,6 +1,7 @@
 """From the name of a device to a torch device that exists."""
 
 import re
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -38,3 +39,12 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
     elif device.type == "mps":
         torch.mps.synchronize()
+
+
+def computing_in(precision: str, device: torch.device) -> AbstractContextManager:
+    """By default cuDNN rounds to TF32, and the cache is shared by all devices."""
+    if precision == "bfloat16":
+        return torch.autocast(device.type, torch.bfloat16)
+    if device.type != "cuda":
+        return nullcontext()
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import warnings
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 
 # Pinned, as timm may change which weights a bare name means.
 RESNET18 = "resnet18.a1_in1k"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 HUB_MODELS = (transformer.VIT, transformer.DINOV2)
+WEIGHTS = (".safetensors", ".pt", ".pth", ".bin")
 
 
 def check_backbone(name: object) -> str:
@@ -27,15 +30,40 @@ def check_backbone(name: object) -> str:
     text = os.fspath(name)
     if text in ("auto", "pixels", "resnet18"):
         return text
-    if _is_transformer(text):
+    if is_for_text(text):
+        transformer.require_library(text)
+    elif _is_transformer(text):
         transformer.check(text)
     else:
         _parse(text)
     return text
 
 
+def is_on_hub(name: str) -> bool:
+    """Whether this name is always looked up on the hub, and never read as a path."""
+    return transformer.is_on_hub(name) or bool(
+        re.fullmatch(r"sentence-transformers/\w[\w.-]*", name)
+    )
+
+
+def is_for_text(name: str) -> bool:
+    """Whether this is a folder with a tokenizer, or an owner/name that is no image backbone."""
+    if is_on_hub(name):
+        return not transformer.is_on_hub(name)
+    if (path := Path(name).expanduser()).exists():
+        return (path / "tokenizer.json").is_file()
+    is_mistyped = name.endswith(WEIGHTS) or get_close_matches(name, HUB_MODELS, cutoff=0.8)
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not is_mistyped
+
+
 def open_network(name: str, device: str = "auto", **how: Any) -> "Network":
     """`how` may hold a `preprocessing`, a `size` and a `precision`."""
+    if is_for_text(name):
+        raise FclkitError(
+            f"{name} is no backbone for images, nor a checkpoint of one. Check the path, or use "
+            f"auto, a timm name, {' or '.join(HUB_MODELS)}. For sentences, name their column "
+            "with text=."
+        )
     import_timm()  # before the network's module does, which would not be quiet
     import torch
 
@@ -76,7 +104,7 @@ def _parse(text: str) -> tuple[str, Path | None]:
         return text, None
     if timm.is_model(name):
         checkpoint = _checkpoint(path) if colon else None
-    elif set(text) & set(":/\\") or text.endswith((".safetensors", ".pt", ".pth", ".bin")):
+    elif set(text) & set(":/\\") or text.endswith(WEIGHTS):
         if len(name) > 1 and name.isidentifier() and colon:  # not a Windows drive
             raise _unknown(name)
         if get_close_matches(text, HUB_MODELS, cutoff=0.8) and not Path(text).exists():
@@ -101,6 +129,7 @@ def _parse(text: str) -> tuple[str, Path | None]:
 def _unknown(name: str) -> FclkitError:
     choices = [
         "pixels",
+        MINILM,
         *HUB_MODELS,
         *import_timm().list_models(),
         *import_timm().list_pretrained(),
@@ -109,7 +138,8 @@ def _unknown(name: str) -> FclkitError:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return FclkitError(
         f"Unknown backbone {name!r}.{hint} Use auto, pixels, a name from timm.list_pretrained(), "
-        f"{', '.join(HUB_MODELS)}, or NAME:PATH for your own weights."
+        f"{', '.join(HUB_MODELS)}, or NAME:PATH for your own weights. For text, use the "
+        f"hub's whole name, such as {MINILM}."
     )
 
 

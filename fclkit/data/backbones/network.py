@@ -1,7 +1,6 @@
 """A frozen model, from images to features."""
 
 import hashlib
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +13,7 @@ from torchvision.transforms.functional import normalize
 from fclkit._utils import devices
 from fclkit.data.backbones.preprocessing import preprocessor
 from fclkit.data.backbones.speedups import fold_batch_norms, use_winograd
-from fclkit.data.backbones.transformer import Pretrained
+from fclkit.data.backbones.transformer import Pretrained, weights_hash
 from fclkit.data.images import Item, decode
 from fclkit.data.options import Preprocessing
 from fclkit.errors import FclkitError
@@ -74,8 +73,8 @@ class Network:
             "checkpoint": _weights_hash(model),
             "preprocessing": str(self.preprocessor),
         }
-        self._is_rounded = precision == "bfloat16"
-        if self._is_rounded:
+        self._precision = precision
+        if precision != "float32":
             self.description["precision"] = precision
         sides = self.preprocessor.sides
         self.side = min(sides)
@@ -110,7 +109,7 @@ class Network:
     def _tuned(self) -> nn.Module:
         if isinstance(self._model, ResNet):
             fold_batch_norms(self._model)
-            if self._device.type == "cpu" and not self._is_rounded:
+            if self._device.type == "cpu" and self._precision == "float32":
                 use_winograd(self._model)
         return self._model.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -129,7 +128,7 @@ class Network:
             for name in inner
         ]
         try:
-            with torch.inference_mode(), self._precision():
+            with torch.inference_mode(), devices.computing_in(self._precision, self._device):
                 for at in range(0, len(items), step):
                     pooled.append(model(self._prepare(items[at : at + step])).float())
         finally:
@@ -142,14 +141,6 @@ class Network:
             raise FclkitError(f"{self.name} gives features that are not finite. Check its weights.")
         return {kind: x.cpu().contiguous().numpy() for kind, x in made.items()}
 
-    def _precision(self) -> AbstractContextManager:
-        """By default cuDNN rounds to TF32, and the cache is shared by all devices."""
-        if self._is_rounded:
-            return torch.autocast(self._device.type, torch.bfloat16)
-        if self._device.type != "cuda":
-            return nullcontext()
-        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-
     def _prepare(self, items: list[Item]) -> Tensor:
         resize, _, mean, std, _ = self.preprocessor
         images = (torch.from_numpy(decode(item)).to(self._device) for item in items)
@@ -158,12 +149,10 @@ class Network:
 
 
 def _weights_hash(model: nn.Module) -> str:
-    """Of the values, so that the same weights in another file format are the same checkpoint."""
+    """A hash of the values, so that the file format of the weights does not matter."""
+    if isinstance(model, ClassToken):
+        return weights_hash(model)
     digest = hashlib.sha256()
-    if isinstance(model, ClassToken):  # the tensors' names change with transformers' version
-        parts = (hashlib.sha256(one.numpy().tobytes()).digest() for one in model.parameters())
-        digest.update(b"".join(sorted(parts)))
-        return digest.hexdigest()
     for name, tensor in sorted(model.state_dict().items()):
         if tensor.is_floating_point():  # BatchNorm's step counters play no part
             digest.update(name.encode() + tensor.float().numpy().tobytes())

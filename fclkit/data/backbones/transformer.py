@@ -1,9 +1,10 @@
-"""ViT and DINOv2 from the `transformers` library. Neither it nor torch is imported early."""
+"""Load ViT, DINOv2 and other models of `transformers`. Neither it nor torch is imported early."""
 
+import hashlib
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -34,7 +35,7 @@ class Pretrained:
 
 
 def is_on_hub(name: str) -> bool:
-    """Whole families, and no other owner/name, which might as well be a mistyped folder."""
+    """Whether this names a ViT or DINOv2 on the hub. Such a name is never read as a path."""
     return bool(re.fullmatch(r"(google/vit|facebook/dinov2)(-[a-z0-9]+)+", name))
 
 
@@ -44,9 +45,13 @@ def is_saved(name: str) -> bool:
 
 
 def check(name: str) -> None:
-    """Refuse what `load` is sure to. It downloads nothing."""
+    """Raise the errors of `load` that can be found without a download."""
     if not is_on_hub(name):
         _check_folder(_folder(name), name)
+    require_library(name)
+
+
+def require_library(name: str) -> None:
     if not find_spec("transformers"):
         raise FclkitError(
             f"{name} needs the transformers library. Install it: pip install 'fclkit[transformers]'"
@@ -63,37 +68,44 @@ def import_transformers() -> Any:
 def load(name: str, attention: str = "sdpa") -> Pretrained:
     """A model on the hub, or in a folder that `save_pretrained` wrote."""
     check(name)
-    transformers = import_transformers()
-    import torch
-
-    folder = _fetch(name) if is_on_hub(name) else _folder(name)
+    folder = fetch(name, FILES) if is_on_hub(name) else _folder(name)
     kind = _check_folder(folder, name)
     preprocessing = _preprocessing(folder)
     builder, options = MODELS[kind]
-    try:
-        with _quiet(), torch.random.fork_rng(devices=[]):
-            model, report = getattr(transformers, builder).from_pretrained(
-                folder,
-                use_safetensors=True,
-                dtype=torch.float32,
-                attn_implementation=attention,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # so that they are reported below, by name
-                **options,
-            )
-    except Exception as error:  # transformers and safetensors share no base
-        raise FclkitError(
-            f"Could not load {name} ({_cause(error)}). Check the files in {folder}."
-        ) from error
-    # Transformers would fill these with random numbers.
+    model = frozen_model(builder, folder, name, attn_implementation=attention, **options)
+    shown = name if is_on_hub(name) else f"{kind}:{folder.absolute().name}"
+    return Pretrained(shown, model, *preprocessing)
+
+
+def frozen_model(builder: str, folder: Path, name: str, **options: Any) -> Any:
+    """The weights in `folder` as the transformers class `builder`, in float32 and on the CPU."""
+    import torch
+
+    with loading(name, folder), torch.random.fork_rng(devices=[]):
+        model, report = getattr(import_transformers(), builder).from_pretrained(
+            folder,
+            use_safetensors=True,
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are reported below, by name
+            **options,
+        )
+    # Transformers would fill these with random numbers. We never use the pooler.
     faults = (*report["missing_keys"], *report["mismatched_keys"])  # names, or (name, shapes)
-    if unfit := sorted(one if isinstance(one, str) else one[0] for one in faults):
+    names = (one if isinstance(one, str) else one[0] for one in faults)
+    if unfit := sorted(one for one in names if not one.startswith("pooler.")):
         raise FclkitError(
             f"The weights of {name} do not fit its config.json: {len(unfit)} tensors are missing "
             f"or of another shape, such as {unfit[0]}. Save the model again with save_pretrained."
         )
-    shown = name if is_on_hub(name) else f"{kind}:{folder.absolute().name}"
-    return Pretrained(shown, model.eval().requires_grad_(False), *preprocessing)
+    model.pooler = None
+    return model.eval().requires_grad_(False)
+
+
+def weights_hash(model: Any) -> str:
+    """A hash of the values alone, since the tensors' names change with transformers' version."""
+    parts = (hashlib.sha256(one.numpy().tobytes()).digest() for one in model.parameters())
+    return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
 
 
 def _folder(name: str) -> Path:
@@ -124,19 +136,30 @@ def _check_folder(folder: Path, name: str) -> str:
     return kind
 
 
-def _fetch(name: str) -> Path:
+def fetch(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
+    """The folder in the hub's cache that holds these files of a model."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
-    # Asking the hub each time would be slow without a network.
-    kept = [try_to_load_from_cache(name, file) for file in FILES]
-    if all(isinstance(path, str) for path in kept):
+    # Asking the hub each time would be slow without a network. Its cache also records absence.
+    kept = [try_to_load_from_cache(name, file) for file in files]
+    is_known = all(try_to_load_from_cache(name, file) for file in optional)
+    if is_known and all(isinstance(path, str) for path in kept):
         return Path(str(kept[0])).parent
     try:
-        fetched = [hf_hub_download(name, file) for file in FILES]
+        fetched = [hf_hub_download(name, file) for file in files]
+        for file in optional:
+            try:
+                hf_hub_download(name, file)
+            except LocalEntryNotFoundError:  # no answer, which does not mean no such file
+                raise
+            except EntryNotFoundError:
+                continue
     except Exception as error:  # the hub's client and its HTTP library share no base
         raise FclkitError(
             f"Could not get {name} ({_cause(error)}). Check the name and the network, or copy "
-            f"{', '.join(FILES)} from the Hugging Face hub to a folder and give its path."
+            f"{', '.join([*files, *optional])} from the Hugging Face hub to a folder and give "
+            "its path."
         ) from error
     return Path(fetched[0]).parent
 
@@ -166,15 +189,18 @@ def _preprocessing(folder: Path) -> tuple[list[int], list[float], list[float], d
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Without the progress bar, and the table that warns of the unused classifier."""
-    from transformers.utils import logging
-
+def loading(name: str, folder: Path) -> Iterator[None]:
+    """Turn any failure into one message, and hide transformers' progress bar and warnings."""
+    logging = import_transformers().utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
+    except Exception as error:  # transformers and safetensors share no base
+        raise FclkitError(
+            f"Could not load {name} ({_cause(error)}). Check the files in {folder}."
+        ) from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:
