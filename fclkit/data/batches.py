@@ -15,17 +15,16 @@ class Batch:
     x: np.ndarray
     y: np.ndarray | None = None
     files: list[str] | None = None  # below the folder that was opened
-    part: str = "train"  # or "test"; or "val", beside both
-    client: np.ndarray | None = None
-    task: np.ndarray | None = None
-    group: np.ndarray | None = None  # rows of one group stay on one side of a split
+    part: str = "train"  # or "val" or "test"
+    # Each row's client, task, domain and group, of those that the data names.
+    roles: dict[str, np.ndarray] = field(default_factory=dict)
     blocks: np.ndarray | None = None
     seconds: float = 0.0  # in the backbone
 
 
 @dataclass(frozen=True)
 class Source:
-    # Every row of every part, in bounded memory. A fault may show only after the last one.
+    # Every row, the training part first. A fault may show only after the last one.
     batches: Callable[[], Iterator[Batch]]
     columns: tuple[str, ...] | None = None  # of a table
     categories: tuple[str, ...] = ()  # its text columns, which became columns called NAME=VALUE
@@ -36,7 +35,9 @@ class Source:
     class_names: tuple[str, ...] | None = None  # by integer label
     image_shape: tuple[int, ...] | None = None
     block_widths: dict[str, int] = field(default_factory=dict)
-    images: dict[str, list[Item]] = field(default_factory=dict)  # by part, in the batches' order
+    # The images or sentences that the features were made of, by part and in the batches' order.
+    images: dict[str, list[Item]] = field(default_factory=dict)
+    is_text: bool = False
 
 
 def batch_rows(width: int) -> int:

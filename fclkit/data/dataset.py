@@ -59,6 +59,9 @@ class Dataset:
     test_images: Sequence[Item] | None = field(default=None, repr=False)
     slice: str = ""  # such as "classes=10 per_class=50", if this is only part of the data
     is_named: bool = field(default=False, repr=False)  # a benchmark, whose splits are by row
+    # Each row's domain, from a table's column or from the outer folders.
+    train_domain: np.ndarray | None = field(default=None, repr=False)
+    test_domain: np.ndarray | None = field(default=None, repr=False)
 
     @property
     def title(self) -> str:
@@ -137,10 +140,13 @@ class Dataset:
         """
         client, task, blocks = self.train_client, self.train_task, self.train_blocks
         reload, images, group = self.reload, self.train_images, self.train_group
+        domain, strata = self.train_domain, self.train_y
+        if domain is not None:
+            strata = np.unique(np.rec.fromarrays([strata, domain]), return_inverse=True)[1]
         if self.is_named:
-            held, said = held_out(self.train_y, share, seed), ""
+            held, said = held_out(strata, share, seed), ""
         else:
-            held, said = drawn(self.train_y, share, seed, self.train_x, group, images)
+            held, said = drawn(strata, share, seed, self.train_x, group, images)
         return replace(
             self,
             train_x=self.train_x[~held],
@@ -150,6 +156,8 @@ class Dataset:
             train_client=None if client is None else client[~held],
             train_task=None if task is None else task[~held],
             test_task=None if task is None else task[held],
+            train_domain=None if domain is None else domain[~held],
+            test_domain=None if domain is None else domain[held],
             train_group=None if group is None else group[~held],
             train_blocks=None if blocks is None else blocks[~held],
             test_blocks=None if blocks is None else blocks[held],

@@ -1,48 +1,60 @@
 """Images, on disk or in memory, decoded only when they are needed."""
 
 import hashlib
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fclkit.errors import FclkitError
 
-
-@dataclass(frozen=True)
-class Deep:
-    """An image file, and how many bits its camera used if it has 16 for each value."""
-
-    path: Path
-    bits: int
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    __str__ = __fspath__
-
-
-# A file, or an array (height, width) or (height, width, 3): bytes, or floats in [0, 1].
-Item = Path | Deep | np.ndarray
+SUFFIXES = {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
+    *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+}
 CHUNK = 256
 DARK = 0.25  # of white: no value of a camera with up to 14 bits reaches it
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """An image file of which more is known than its path."""
+
+    name: str  # its path, or its place in the table that holds it
+    bits: int = 0  # how many its camera used, if it has 16 for each value
+    content: bytes | None = field(default=None, repr=False)  # if a table holds it
+
+    def __str__(self) -> str:
+        return self.name
+
+
+# A file; an array (height, width) or (height, width, 3) of bytes, or of floats in [0, 1]; or, for
+# a text encoder, a sentence.
+Item = Path | ImageFile | np.ndarray | str
 
 
 @dataclass(frozen=True)
 class Images:
     items: list[Item]
     labels: np.ndarray
+    roles: dict[str, np.ndarray] = field(default_factory=dict)  # as a `Batch` has them
 
-    def __getitem__(self, rows: np.ndarray) -> "Images":
-        return Images([self.items[i] for i in np.arange(len(self.items))[rows]], self.labels[rows])
+    def __getitem__(self, rows: np.ndarray | slice) -> "Images":
+        if isinstance(rows, slice):
+            items = self.items[rows]
+        else:
+            items = [self.items[i] for i in np.arange(len(self.items))[rows]]
+        return Images(items, self.labels[rows], {k: each[rows] for k, each in self.roles.items()})
 
     def with_bits(self, bits: int) -> "Images":
-        return Images([Deep(Path(str(file)), bits) for file in self.items], self.labels)
+        files = [ImageFile(str(one), bits, getattr(one, "content", None)) for one in self.items]
+        return replace(self, items=list(files))
 
     def chunks(self) -> Iterator[slice]:
         """Short runs of rows, cut between classes so that a changed class leaves the rest alone."""
@@ -62,32 +74,42 @@ class Pictures(NamedTuple):
     parts: dict[str, Images]
     class_names: tuple[str, ...] | None  # by integer label
     notes: list[str]
+    root: Path | None = None  # the folder that holds them, if they are the user's files
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
 @contextmanager
-def _reading(path: Path | Deep) -> Iterator[None]:
+def _opened(item: Item) -> Iterator[IO[bytes]]:
+    content = getattr(item, "content", None)
     try:
-        yield
+        with Path(str(item)).open("rb") if content is None else io.BytesIO(content) as file:
+            yield file
     except FclkitError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds
         cause = getattr(error, "strerror", None) or error
+        cause = "it is of no known kind" if isinstance(error, UnidentifiedImageError) else cause
         raise FclkitError(
-            f"Could not read the image {path} ({cause}). Replace or remove it, and run again."
+            f"Could not read the image {item} ({cause}). Replace or remove it, and run again."
         ) from error
 
 
 def digest(item: Item) -> bytes:
     if isinstance(item, np.ndarray):
         return hashlib.sha256(str(item.shape).encode() + item.tobytes()).digest()
-    with _reading(item):
-        return hashlib.sha256(Path(item).read_bytes() + bytes(getattr(item, "bits", 0))).digest()
+    if isinstance(item, str):
+        return hashlib.sha256(item.encode(errors="replace")).digest()
+    with _opened(item) as file:
+        return hashlib.sha256(file.read() + bytes(getattr(item, "bits", 0))).digest()
 
 
 def is_grey(item: Item) -> bool:
     if isinstance(item, np.ndarray):
         return item.ndim == 2
-    with _reading(item), Image.open(item) as image:
+    with _opened(item) as file, Image.open(file) as image:
         return image.mode != "P" and Image.getmodebase(image.mode) == "L"
 
 
@@ -96,7 +118,7 @@ def decode(item: Item) -> np.ndarray:
     if isinstance(item, np.ndarray):
         pixels = item
     else:
-        with _reading(item), Image.open(item) as image:
+        with _opened(item) as file, Image.open(file) as image:
             pixels = _pixels(image, item)
     scaled = np.atleast_3d(pixels).astype(np.float32)
     if pixels.dtype == np.uint8:
@@ -104,7 +126,7 @@ def decode(item: Item) -> np.ndarray:
     return (scaled if pixels.ndim == 3 else scaled.repeat(3, axis=2)).transpose(2, 0, 1)
 
 
-def _pixels(image: Any, file: Path | Deep) -> np.ndarray:
+def _pixels(image: Any, file: Item) -> np.ndarray:
     bits = getattr(file, "bits", None)
     # Of 16 bits in colour, Pillow keeps the upper 8.
     halved = image.mode[0] not in "IF" and any(";16" in str(tile[3]) for tile in image.tile)

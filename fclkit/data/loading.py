@@ -39,7 +39,12 @@ def load(
     bits: int | None = None,
     device: str = "auto",
     blocks: bool = False,
+    header: bool = True,
     label: str | None = None,
+    text: str | None = None,
+    image: str | None = None,
+    part: str | None = None,
+    domain: str | None = None,
     client: str | None = None,
     task: str | None = None,
     group: str | None = None,
@@ -61,7 +66,7 @@ def load(
     dataset : str or path
         A name such as "digits" or "cifar100", or the path of a folder or a file.
     backbone : str
-        The model that turns images into features, or "pixels".
+        The model that turns images or sentences into features, or "pixels".
     preprocessing : {"antialiased", "stretch", "checkpoint"} or dict
         How an image is brought to the backbone: stretched to the model's size with antialiasing,
         the same without, by the model's own evaluation transform, or by a dict of `size`, `crop`,
@@ -76,8 +81,19 @@ def load(
         Where the backbone runs.
     blocks : bool
         Whether to add the features of a ResNet's inner blocks.
+    header : bool
+        Whether a table's first row names its columns. If not, they are called 1, 2 and so on,
+        and the last one is the label unless `label` names another.
     label : str, optional
-        A table's column of classes, if it is not called "label".
+        A table's column of classes, if it is not called "label". Where folders lie in folders,
+        "outer" or "inner" says which are the classes. With "inner", the outer ones are domains.
+    text, image : str, optional
+        The column of sentences, or that of images, as paths or as bytes. It passes the backbone,
+        and takes the place of all other features.
+    part : str, optional
+        The column that says "train", "test" or "val".
+    domain : str, optional
+        The column that says which domain a row comes from.
     client, task : str, optional
         The columns that say who holds a row, and when, if they are not called so.
     group : str, optional
@@ -120,7 +136,7 @@ def load(
 
     parts: dict[str, list[Batch]] = {"train": [], "val": [], "test": []}
     seen: set[Any] = set()
-    inner = {part: bytearray() for part in parts}  # grown in place: too large to hold twice
+    inner = {key: bytearray() for key in parts}  # grown in place: too large to hold twice
     for batch in source.batches():
         if batch.blocks is not None:
             inner[batch.part] += batch.blocks.astype(np.float32, copy=False).tobytes()
@@ -129,25 +145,46 @@ def load(
         check_size(batch.x.shape[1], len(seen))
     if not parts["train"]:
         raise FclkitError(f"{dataset} has a test part but no training part. Add one.")
-    if parts["val"]:
-        kind = "folder" if Path(dataset).is_dir() else "part"
-        notes.append(f"The val {kind} is not used, as there is a test {kind} too.")
+    if parts["val"] and parts["test"]:
+        notes.append("The val part is not used, as there is a test part too.")
+    scored = "test" if parts["test"] else "val"
     require_distinct({canonical(str(each)) for each in seen}, dataset)
 
-    train, test = _joined(parts["train"]), _joined(parts["test"])
-    for part, rows in (("train", train), ("test", test)):
+    train, test = _joined(parts["train"]), _joined(parts[scored])
+    for key, rows in (("train", train), (scored, test)):
         if rows and source.images:  # one by one, or NumPy would stack the arrays among them
-            rows["images"] = np.fromiter(source.images[part], object)
-        if inner[part]:
-            rows["blocks"] = np.frombuffer(inner[part], np.float32).reshape(len(rows["x"]), -1)
-    for key in train.keys() & {"client", "task"}:
-        require_distinct(np.unique(train[key]).tolist(), dataset, f"{key}s")
+            rows["images"] = np.fromiter(source.images[key], object)
+        if inner[key]:
+            rows["blocks"] = np.frombuffer(inner[key], np.float32).reshape(len(rows["x"]), -1)
+    for key in train.keys() & {"client", "task", "domain"}:
+        require_distinct(
+            np.union1d(train[key], test.get(key, train[key][:0])).tolist(), dataset, f"{key}s"
+        )
     order = _task_order(train["task"]) if "task" in train else []
+    if late := sorted(set(test.get("task", ())) - set(order)):
+        raise FclkitError(
+            f"These tasks of {dataset} have test rows but no training rows: {listing(late)}. "
+            "Add some, or remove those rows."
+        )
     if cut and not source.images:
         train, test = _sliced(train, test, cut)
     if not test:
-        strata, groups = _strata(train), train.get("group")
-        held, said = drawn(strata, TEST_SHARE, seed, train["x"], groups, train.get("images"))
+        groups = train.get("group")
+        draw = partial(
+            drawn,
+            share=TEST_SHARE,
+            seed=seed,
+            x=train["x"],
+            groups=groups,
+            images=train.get("images"),
+        )
+        held, said = draw(_strata(train, "task"))
+        if "domain" in train:
+            # Scenarios that were saved on nested folders index the first draw, so it stands there
+            # unless it leaves a class of some domain without test rows.
+            strata = _strata(train, "task", "domain")
+            if options["domain"] or len(set(strata[held])) < len(set(strata)):
+                held, said = draw(strata)
         if not held.any():
             within = " in one task" if "task" in train else ""
             units = "rows" if groups is None else "groups"
@@ -160,7 +197,7 @@ def load(
             f"{name} has no test part, so {TEST_SHARE:.0%} of each class ({held.sum():,} of "
             f"{len(held):,} rows) was held out with seed {seed}.{said}"
         )
-    for key in train.keys() & {"y", "client", "task"}:
+    for key in train.keys() & {"y", "client", "task", "domain"}:
         both = _integers_if_all(np.concatenate([train[key], test[key]]))
         train[key], test[key] = np.split(both, [len(train[key])])
     if order and train["task"].dtype.kind == "U":
@@ -177,6 +214,7 @@ def load(
         )
     dtype = np.result_type(train["x"], test["x"])
     again = partial(load, dataset, **options, **vars(cut), blocks=True)
+    has_images = bool(source.images) and not source.is_text
 
     return Dataset(
         train["x"].astype(dtype, copy=False),
@@ -185,7 +223,7 @@ def load(
         test["y"],
         name=name,
         backbone=source.backbone,
-        backbone_s=sum(batch.seconds for batch in parts["train"] + parts["test"]),
+        backbone_s=sum(batch.seconds for batch in parts["train"] + parts[scored]),
         notes=tuple(notes),
         class_names=source.class_names,
         image_shape=source.image_shape,
@@ -194,23 +232,22 @@ def load(
         train_task=train.get("task"),
         test_task=test.get("task"),
         train_group=train.get("group"),
+        train_domain=train.get("domain"),
+        test_domain=test.get("domain"),
         train_blocks=train.get("blocks"),
         test_blocks=test.get("blocks"),
         block_widths=source.block_widths,
-        reload=None if blocks or source.backbone in ("none", "pixels") else again,
-        train_images=list(train["images"]) if source.images else None,
-        test_images=list(test["images"]) if source.images else None,
+        reload=again if has_images and not blocks and source.backbone != "pixels" else None,
+        train_images=list(train["images"]) if has_images else None,
+        test_images=list(test["images"]) if has_images else None,
         slice=str(cut),
         is_named=dataset in NAMES,
     )
 
 
 def _joined(batches: list[Batch]) -> Rows:
-    rows = {
-        key: np.concatenate([getattr(batch, key) for batch in batches])
-        for key in ("x", "y", "client", "task", "group")
-        if batches and getattr(batches[0], key) is not None
-    }
+    each = [{"x": batch.x, "y": np.asarray(batch.y), **batch.roles} for batch in batches]
+    rows = {key: np.concatenate([one[key] for one in each]) for key in (each[0] if each else ())}
     if rows and rows["y"].dtype.kind == "U":
         labels, codes = np.unique(rows["y"], return_inverse=True)
         rows["y"] = np.array([canonical(label) for label in labels.tolist()])[codes]
@@ -227,9 +264,9 @@ def _sliced(train: Rows, test: Rows, cut: Slice) -> tuple[Rows, Rows]:
     return train, {key: rows[masks["test"]] for key, rows in test.items() if kept}
 
 
-def _strata(rows: Rows) -> np.ndarray:
-    """Classes, within tasks if there are any, so that every task gets test rows."""
-    keys = [_integers_if_all(rows[key]) for key in ("y", "task") if key in rows]
+def _strata(rows: Rows, *within: str) -> np.ndarray:
+    """Classes within tasks or domains, if there are any, so that each of those gets test rows."""
+    keys = [_integers_if_all(rows[key]) for key in ("y", *within) if key in rows]
     codes = [np.unique(key, return_inverse=True)[1] for key in keys]
     return np.ravel_multi_index(codes, [code.max() + 1 for code in codes])
 

@@ -1,5 +1,6 @@
 """The datasets that have a name, in their official layouts or as class folders."""
 
+import csv
 import gzip
 import pickle
 import zlib
@@ -18,6 +19,7 @@ from fclkit.data.splits import held_out
 from fclkit.errors import FclkitError
 
 Parts = dict[str, Images]
+POLYAI = "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/master"
 
 
 @contextmanager
@@ -46,6 +48,17 @@ def _mnist(folder: Path) -> Parts:
             labels = read(f"{stem}-labels-idx1-ubyte", header=8)
             pixels = read(f"{stem}-images-idx3-ubyte", header=16).reshape(len(labels), 28, 28)
             parts[part] = Images(list(pixels), labels.astype(str))
+    return parts
+
+
+def _banking77(folder: Path) -> Parts:
+    parts = {}
+    with _reading(folder):
+        for part in ("train", "test"):
+            with (folder / f"{part}.csv").open(encoding="utf-8", newline="") as file:
+                rows = list(csv.DictReader(file))
+            labels = np.array([row["category"] for row in rows], str)
+            parts[part] = Images([row["text"].strip() for row in rows], labels)
     return parts
 
 
@@ -94,12 +107,12 @@ def _cifar(meta: str, prefix: str, **files: list[str]) -> Callable[[Path], Parts
 class Official:
     folder: str
     read: Callable[[Path], Parts]
-    images: int
+    rows: int
     downloads: tuple[Download, ...]
 
 
-def _archive(folder: str, read: Callable, images: int, url: str, md5: str) -> Official:
-    return Official(folder, read, images, (Download(url, md5, unpacks_to=folder),))
+def _archive(folder: str, read: Callable, rows: int, url: str, md5: str) -> Official:
+    return Official(folder, read, rows, (Download(url, md5, unpacks_to=folder),))
 
 
 OFFICIAL = {
@@ -145,6 +158,18 @@ OFFICIAL = {
         "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar",
         "a61312130a589d0ca1a8fca1f2bd3337",
     ),
+    "banking77": Official(
+        "banking77",
+        _banking77,
+        13_083,
+        tuple(
+            Download(f"{POLYAI}/banking_data/{file}", md5, folder="banking77")
+            for file, md5 in (
+                ("train.csv", "cec64185f4197906aabce0781ef9a19b"),
+                ("test.csv", "8dcd9dc31b686c75ec1f24bf23c140cb"),
+            )
+        ),
+    ),
 }
 
 
@@ -153,8 +178,8 @@ def read(name: str) -> Pictures:
     parts = _digits() if name == "digits" else _find(name) or _download(name)
     notes = []
     count = sum(len(images.items) for images in parts.values())
-    if name in OFFICIAL and count != OFFICIAL[name].images:
-        notes.append(f"This copy of {name} has {count:,} images, not {OFFICIAL[name].images:,}.")
+    if name in OFFICIAL and count != OFFICIAL[name].rows:
+        notes.append(f"This copy of {name} has {count:,} samples, not {OFFICIAL[name].rows:,}.")
     if set(parts) == {"train"}:
         test = held_out(parts["train"].labels, 0.2, seed=0)
         parts = {"train": parts["train"][~test], "test": parts["train"][test]}

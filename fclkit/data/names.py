@@ -9,7 +9,16 @@ from collections.abc import Iterable
 from fclkit._utils.wording import listing
 from fclkit.errors import FclkitError, unknown
 
-NAMES = ("digits", "mnist", "cifar10", "cifar100", "tiny-imagenet", "imagenet-r")
+NAMES = ("digits", "mnist", "cifar10", "cifar100", "tiny-imagenet", "imagenet-r", "banking77")
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
+XLSX, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+TABLES = (*TEXT, *(f"{suffix}.gz" for suffix in TEXT), *XLSX, *PARQUET)  # their files' endings
+PARTS = {  # what a folder, a file or a cell may call each part
+    name + ending: names[0]
+    for names in (("train", "training"), ("test", "testing"), ("val", "valid", "validation"))
+    for name in names
+    for ending in ("", "_set", "_data", "_images")
+}
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # text that an int64 writes the same again
 MISSING = "(missing)"  # the column NAME=(missing) marks the rows that have no NAME
 

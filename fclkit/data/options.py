@@ -49,7 +49,12 @@ class Options(Record):
     bits: Annotated[Count, Field(ge=8, le=16)] | None = None
     device: Annotated[str, BeforeValidator(str)] = "auto"
     # Tables
+    header: bool = True
     label: Name | None = None
+    text: Name | None = None
+    image: Name | None = None
+    part: Name | None = None
+    domain: Name | None = None
     client: Name | None = None
     task: Name | None = None
     group: Name | None = None

@@ -1,9 +1,11 @@
 """The one reader of data: a name or a path, as a stream of features."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import inf, prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +13,13 @@ from torch.nn.functional import interpolate
 
 from fclkit._utils.files import StrPath
 from fclkit._utils.limits import check_size
+from fclkit._utils.wording import counted, listing
 from fclkit.data import named
 from fclkit.data.backbones import cache
 from fclkit.data.backbones.checkpoints import check_backbone, open_network
 from fclkit.data.batches import Batch, Source
-from fclkit.data.images import Images, Item, Pictures, decode, is_grey
-from fclkit.data.names import NAMES, check_dataset
+from fclkit.data.images import Images, Item, Pictures, decode, is_grey, is_image
+from fclkit.data.names import NAMES, PARTS, TABLES, check_dataset
 from fclkit.data.options import Options
 from fclkit.data.readers import folders
 from fclkit.data.readers.arrays import open_npz
@@ -24,7 +27,10 @@ from fclkit.data.slices import Slice
 from fclkit.errors import FclkitError
 
 FOR_IMAGES = ("backbone", "preprocessing", "size", "precision", "bits")
-FOR_COLUMNS = ("client", "task", "group", "ignore", "keep", "categories")
+FOR_COLUMNS = (
+    *("header", "text", "image", "part", "domain", "client", "task", "group"),
+    *("ignore", "keep", "categories"),
+)
 SIDES = {"digits": 8, "mnist": 28, "cifar10": 32, "cifar100": 32, "tiny-imagenet": 64}
 
 
@@ -40,65 +46,142 @@ def open_source(
     """Open a named dataset, a folder of images, a .npz file or a table.
 
     Without `labelled`, labels need not be there and are not read. `columns` picks a table's
-    features by name, in that order. `cut` applies to images alone, which are dear to read.
+    features by name, in that order. `cut` applies to images and sentences, which are dear to read.
     """
-    text, backbone = check_dataset(path), check_backbone(options.backbone)
-    found, root = _read(text, options, labelled, columns)
-    is_table = isinstance(found, Source) and found.columns is not None
-    if labelled and not is_table and (roles := options.given(*FOR_COLUMNS)):
-        raise FclkitError(f"{text} is no table, so it has no use for {roles}. Leave that out.")
+    name, backbone = check_dataset(path), check_backbone(options.backbone)
+    found = _read(name, options, labelled, columns)
     if isinstance(found, Source):
         unused = options.given(*FOR_IMAGES if labelled else ["backbone"])
         notes = (f"{unused} was not used: this file holds features.",) if unused else ()
         return replace(found, notes=found.notes + notes)
 
-    parts = found.parts
+    parts, root = found.parts, found.root
+    is_text = any(isinstance(item, str) for images in parts.values() for item in images.items[:1])
     if cut and "train" in parts:
         masks = cut.masks({part: images.labels for part, images in parts.items()})
         parts = {part: images[masks[part]] for part, images in parts.items()}
-    if options.bits and root:
+    if options.bits and root and not is_text:
         parts = {part: images.with_bits(options.bits) for part, images in parts.items()}
-    if backbone == "pixels" or (backbone == "auto" and text in ("digits", "mnist")):
+    if is_text:
+        source, root = _encoded(parts, backbone, options), None
+    elif backbone == "pixels" or (backbone == "auto" and name in ("digits", "mnist")):
         source = _pixels(parts, options)
     else:
-        source = _embedded(parts, text, backbone, options, blocks)
+        source = _embedded(parts, name, backbone, options, blocks)
 
     def batches() -> Iterator[Batch]:
-        chunks = ((images, rows) for images in parts.values() for rows in images.chunks())
-        for batch, (images, rows) in zip(source.batches(), chunks, strict=True):
-            files = root and [Path(str(i)).relative_to(root).as_posix() for i in images.items[rows]]
-            yield replace(batch, y=images.labels[rows] if labelled else None, files=files or None)
+        chunks = (images[rows] for images in parts.values() for rows in images.chunks())
+        for batch, images in zip(source.batches(), chunks, strict=True):
+            files = _files(images.items, root) if root else None
+            yield replace(
+                batch, y=images.labels if labelled else None, files=files, roles=images.roles
+            )
 
     return replace(
         source,
         batches=batches,
-        notes=tuple(found.notes),
+        notes=(*found.notes, *source.notes),
         class_names=found.class_names,
         images={part: images.items for part, images in parts.items()},
+        is_text=is_text,
     )
+
+
+def _files(items: list[Item], root: Path) -> list[str] | None:
+    """The images' paths from `root`. Those that a table holds have none."""
+    if any(getattr(item, "content", None) for item in items):
+        return None
+    paths = [Path(str(item)) for item in items]
+    return [
+        (one.relative_to(root) if one.is_relative_to(root) else one).as_posix() for one in paths
+    ]
 
 
 def _read(
-    text: str, options: Options, labelled: bool, columns: Sequence[str] | None
-) -> tuple[Source | Pictures, Path | None]:
-    """Features or images, and the folder that holds the images if they are the user's files."""
-    file = Path(text)
-    if text in NAMES:
-        return named.read(text), None
-    if file.is_dir():
-        return folders.labelled(file, options.label) if labelled else folders.unlabelled(file), file
-    if folders.is_image(file) and not labelled:
-        return Pictures({"test": Images([file], np.zeros(1))}, None, []), file.parent
-    if file.suffix.lower() == ".npz":
-        return open_npz(file, labelled), None
-    from fclkit.data.readers import tables  # Arrow is slow to import
-
-    if tables.is_table(file):
-        return tables.open_table(file, options, labelled, columns), None
+    name: str, options: Options, labelled: bool, columns: Sequence[str] | None
+) -> Source | Pictures:
+    """Features, or the images or sentences that they are to be made of."""
+    path = Path(name)
+    if name not in NAMES and path.is_dir():
+        return _folder(path, options, labelled, columns)
+    if name.lower().endswith(TABLES):
+        return _table({path: "train"}, options, labelled, columns)
+    _require_no_columns(name, options, labelled)
+    if name in NAMES:
+        return named.read(name)
+    if is_image(path) and not labelled:
+        return Pictures({"test": Images([path], np.zeros(1))}, None, [], path.parent)
+    if path.suffix.lower() == ".npz":
+        return open_npz(path, labelled)
     raise FclkitError(
-        f"{file} is not a kind of data that is read. Give a folder of class folders (unpack an "
+        f"{path} is not a kind of data that is read. Give a folder of class folders (unpack an "
         "archive first), or save it as one of: .npz, .csv, .tsv, .xlsx, .parquet."
     )
+
+
+def _folder(
+    root: Path, options: Options, labelled: bool, columns: Sequence[str] | None
+) -> Source | Pictures:
+    """Its class folders; or its tables, if those are the data or list the images' labels."""
+    if not labelled:
+        return folders.unlabelled(root)
+    files = {} if options.label in ("outer", "inner") else folders.tables(root)
+    if files and (options.given("label", *FOR_COLUMNS) or not folders.has_classes(root)):
+        if len({path.suffix for path in files}) > 1 or not (
+            len(files) == 1 or all(path.name.lower().startswith(tuple(PARTS)) for path in files)
+        ):
+            raise FclkitError(
+                f"{root} holds several tables: {listing([path.name for path in files], most=8)}. "
+                "Give the path of one, or call the parts train.csv and test.csv."
+            )
+        return _table(files, options, labelled, columns)
+    _require_no_columns(str(root), options, labelled)
+    for path in files:
+        with suppress(FclkitError):  # then it is no list of these images
+            listed = _table({path: "train"}, options, labelled, columns)
+            if isinstance(listed, Pictures) and _crosses_folders(listed.parts["train"]):
+                return _table(files if len(set(files.values())) > 1 else {path: "train"}, options)
+    return folders.labelled(root, options.label)
+
+
+def _crosses_folders(images: Images) -> bool:
+    """Whether a list gives different labels to images of one folder, which is then no class."""
+    parents = [Path(str(item)).parent for item in images.items]
+    return len(set(zip(parents, images.labels, strict=True))) > len(set(parents))
+
+
+def _table(
+    files: dict[Path, str],
+    options: Options,
+    labelled: bool = True,
+    columns: Sequence[str] | None = None,
+) -> Source | Pictures:
+    from fclkit.data.readers import contents, features, tables  # Arrow is slow to import
+
+    needed = features.origins(columns or (), options.categories)
+    table = tables.open_table(files, options, labelled, needed)
+    return contents.contents(table) if table.roles.content else features.features(table, columns)
+
+
+def _require_no_columns(name: str, options: Options, labelled: bool) -> None:
+    if labelled and (given := options.given(*FOR_COLUMNS)):
+        raise FclkitError(f"{name} is no table, so it has no use for {given}. Leave that out.")
+
+
+def _encoded(parts: dict[str, Images], backbone: str, options: Options) -> Source:
+    from fclkit.data.backbones.text import open_encoder
+
+    encoder = open_encoder(backbone, options.device, options.precision)
+    sentences = [str(item) for images in parts.values() for item in images.items]
+    notes = []
+    if unused := options.given("preprocessing", "size", "bits"):
+        notes.append(f"{unused} was not used: this data holds text.")
+    if cut := encoder.count_cut(sentences):
+        notes.append(
+            f"{cut:,} of {counted(len(sentences), 'sentence')} had more than the encoder's "
+            f"{encoder.max_tokens:,} tokens, and {'was' if cut == 1 else 'were'} cut there."
+        )
+    return replace(_extracted(parts, encoder, encoder.description), notes=tuple(notes))
 
 
 def _embedded(
@@ -111,15 +194,18 @@ def _embedded(
     if options.preprocessing == "antialiased" and SIDES.get(name, inf) <= network.side:
         # Nothing shrinks, so the features are those of "stretch", and share its entries.
         made = made | {"preprocessing": str(network.preprocessor._replace(how="bilinear"))}
+    return replace(_extracted(parts, network, made, bool(widths)), block_widths=widths)
 
+
+def _extracted(
+    parts: dict[str, Images], network: Any, made: dict[str, str], blocks: bool = False
+) -> Source:
     def batches() -> Iterator[Batch]:
         for part, images in parts.items():
-            for batch in cache.features(images, network, made, bool(widths)):
+            for batch in cache.features(images, network, made, blocks):
                 yield replace(batch, part=part)
 
-    return Source(
-        batches, description=network.description, backbone=network.name, block_widths=widths
-    )
+    return Source(batches, description=network.description, backbone=network.name)
 
 
 def _pixels(parts: dict[str, Images], options: Options) -> Source:

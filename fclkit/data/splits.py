@@ -1,15 +1,13 @@
 """Drawing a test part that shares no row with the training part."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fclkit.data.images import Item
+from fclkit.data.images import Item, digest
 
 # A coarse table has few different rows, few values in a column, and many rows of each kind.
 COARSE_ROWS, COARSE_VALUES, COARSE_REPEATS = 50, 10, 5
@@ -29,7 +27,7 @@ def drawn(
     given = [] if groups is None else [_codes(groups.tolist())]
     said = " Each group's rows are on one side." if given else ""
     # A backbone may round a copy differently in another batch.
-    copies = [equal] if images is None else [equal, _codes(map(_digest, images))]
+    copies = [equal] if images is None else [equal, _codes(map(digest, images))]
     if all(codes.max(initial=-1) + 1 == len(x) for codes in copies):
         return held_out(strata, share, seed, *given), said
     if not _is_coarse(x, equal):
@@ -95,9 +93,7 @@ def _equal_rows(x: np.ndarray) -> np.ndarray:
     _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
     if counts.max(initial=1) == 1:
         return np.arange(len(x))
-    return _codes(
-        _digest(x[at] + 0) if n > 1 else at for at, n in enumerate(counts[codes].tolist())
-    )
+    return _codes(digest(x[at] + 0) if n > 1 else at for at, n in enumerate(counts[codes].tolist()))
 
 
 def _is_coarse(x: np.ndarray, equal: np.ndarray) -> bool:
@@ -109,11 +105,6 @@ def _is_coarse(x: np.ndarray, equal: np.ndarray) -> bool:
     values = 1 + (distinct[1:] != distinct[:-1]).sum(axis=0).max()
     # A column that tells all rows apart by itself is a measurement.
     return bool(values <= COARSE_VALUES and (values < max(count, 3) or x.shape[1] == 1))
-
-
-def _digest(item: Item) -> bytes:
-    content = item.tobytes() if isinstance(item, np.ndarray) else Path(item).read_bytes()
-    return hashlib.sha256(content).digest()
 
 
 def _codes(keys: Iterable[Hashable]) -> np.ndarray:

@@ -1,68 +1,81 @@
 """Which images a folder holds, of which class, and in which part."""
 
 import os
-from collections import defaultdict
+import re
+from collections import Counter
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 
 from fclkit._utils.wording import listing
-from fclkit.data.images import Images, Pictures
-from fclkit.data.names import tidy
+from fclkit.data.images import SUFFIXES, Images, Pictures
+from fclkit.data.names import PARTS, TABLES, tidy
 from fclkit.errors import FclkitError
 
-SUFFIXES = {
-    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
-    *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
-}
 UNREAD = {".arw", ".cr2", ".cr3", ".dcm", ".dng", ".heic", ".heif", ".jxl", ".nef"}  # images too
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r", "@eadir"}
-PARTS = {
-    name + ending: names[0]
-    for names in (("train", "training"), ("test", "testing"), ("val", "valid", "validation"))
-    for name in names
-    for ending in ("", "_set", "_data", "_images")
-}
 ANNOTATIONS = "val_annotations.txt"  # Tiny-ImageNet's
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+def tables(root: Path) -> dict[Path, str]:
+    """The tables at the top of a folder, by part: train.csv, test.csv and the like, or else all."""
+    files = sorted(
+        path
+        for path in root.glob("*")
+        if path.name.lower().endswith(TABLES) and not path.name.startswith((".", "~$"))
+    )
+    # Hugging Face cuts a part into files such as train-00000-of-00002.parquet.
+    parts = {path: PARTS.get(re.split(r"\.|-\d+-of-", path.name.lower())[0]) for path in files}
+    if "train" in parts.values():
+        return {path: p for p in ("train", "val", "test") for path in files if parts[path] == p}
+    return {path: "train" for path in files if path.suffix.lower() != ".txt"}
+
+
+def has_classes(root: Path) -> bool:
+    """Whether images lie in several folders that are more than the parts."""
+    folders = {file[:-1] for file in _images_under(root, required=False)[0]}
+    return len({tuple(s for s in steps if s.lower() not in PARTS) for steps in folders}) > 1
 
 
 def labelled(root: Path, label: str | None = None) -> Pictures:
     """The images of each part, labelled by their class folders; and what was passed over.
 
-    Where folders lie in folders, `label` says which are the classes: "outer" or "inner".
+    Where folders lie in folders, `label` says which are the classes: "outer", or "inner", which
+    makes the outer ones the domains.
     """
     files, notes = _images_under(root)
-    depth = 0
-    while len(_names(files, depth)) == 1 and _is_wrapper(files, depth):
-        notes.append(f"The class folders were found inside {files[0][depth]}/.")
-        depth += 1
+    outer = 0
+    while len(_names(files, outer)) == 1 and _is_wrapper(files, outer):
+        notes.append(f"The class folders were found inside {files[0][outer]}/.")
+        outer += 1
 
-    folders = {"train": files}
-    if _has_parts(files, depth):
-        folders = _by_part(root, files, depth)
-        depth += 1
-    parts = {}
-    if "val" in folders:
-        annotations = root.joinpath(*folders["val"][0][:depth], ANNOTATIONS)
-        if annotations.is_file():
+    folders, parts, inner = {"train": files}, {}, outer + 1
+    if _has_parts(files, outer):
+        folders = _by_part(root, files, outer)
+        annotations = root.joinpath(*folders.get("val", files)[0][: outer + 1], ANNOTATIONS)
+        if "val" in folders and annotations.is_file():
             parts["val"] = _annotated(root, folders.pop("val"), annotations)
             if folders.pop("test", None):
                 notes.append("The test folder was passed over, as it has no labels.")
+        outer, inner = outer + 1, inner + 1
+    elif _are_parts(_folders(files, inner)):  # each class or domain has parts of its own
+        folders = _by_part(root, files, inner)
+        inner += 1
+    files = folders.get("train", files)
+    # A level such as Office-31's images/ tells nothing apart.
+    while len(_folders(files, inner)) == 1 and _folders(files, inner + 1):
+        inner += 1
     if label not in ("outer", "inner"):
-        _require_one_level(root, folders.get("train", []), depth)
-    depth += label == "inner"
-    parts |= {part: _by_class(root, found, depth) for part, found in folders.items()}
+        _require_one_level(root, files, outer, inner)
+    for part, found in folders.items():
+        labels = _labels(root, found, inner if label == "inner" else outer)
+        domains = {"domain": _labels(root, found, outer)} if label == "inner" else {}
+        parts[part] = Images([root.joinpath(*file) for file in found], labels, domains)
     if "val" in parts and "test" not in parts:
         parts["test"] = parts.pop("val")
-    in_order: dict[str, Images] = {
-        part: parts[part] for part in ("train", "val", "test") if part in parts
-    }
-    return Pictures(in_order, None, notes)
+    in_order = {part: parts[part] for part in ("train", "val", "test") if part in parts}
+    return Pictures(in_order, None, notes, root)
 
 
 def unlabelled(root: Path) -> Pictures:
@@ -70,13 +83,13 @@ def unlabelled(root: Path) -> Pictures:
     files, notes = _images_under(root)
     folders = np.array(["/".join(file[:-1]) for file in files])
     images = Images([root.joinpath(*file) for file in files], folders)
-    return Pictures({"test": images}, None, notes)
+    return Pictures({"test": images}, None, notes, root)
 
 
 File = tuple[str, ...]  # the steps of a path below the root
 
 
-def _images_under(root: Path) -> tuple[list[File], list[str]]:
+def _images_under(root: Path, required: bool = True) -> tuple[list[File], list[str]]:
     def refuse(error: OSError) -> NoReturn:
         raise FclkitError(f"Could not list {error.filename}: {error.strerror}. Check its rights.")
 
@@ -105,7 +118,7 @@ def _images_under(root: Path) -> tuple[list[File], list[str]]:
                 others.append("/".join((*steps, name)))
         if not names and not subfolders:
             others.append("/".join((*steps, "")))
-    if not files:
+    if required and not files:
         raise FclkitError(
             f"{root} holds no images ({', '.join(sorted(SUFFIXES))}). Give a folder of class "
             "folders, or the path of a table or .npz file itself."
@@ -124,6 +137,15 @@ def _names(files: list[File], depth: int) -> set[str]:
     return {file[depth] for file in files}
 
 
+def _folders(files: list[File], depth: int) -> set[str]:
+    """The folders' names at `depth`, if every file lies that deep."""
+    return _names(files, depth) if all(len(file) > depth + 1 for file in files) else set()
+
+
+def _are_parts(names: set[str]) -> bool:
+    return len(names) > 1 and all(name.lower() in PARTS for name in names)
+
+
 def _is_wrapper(files: list[File], depth: int) -> bool:
     """Whether the one folder at `depth` is what unzipping leaves around the data."""
     if files[0][depth].lower() in PARTS or any(len(file) < depth + 3 for file in files):
@@ -134,10 +156,8 @@ def _is_wrapper(files: list[File], depth: int) -> bool:
 
 def _has_parts(files: list[File], depth: int) -> bool:
     """A folder called train may also be a class, as in CIFAR-100: then images lie right in it."""
-    names = _names(files, depth)
     depths = [len(file) - depth for file in files if file[depth].lower() in PARTS]
-    only_parts = len(names) > 1 and all(name.lower() in PARTS for name in names)
-    return only_parts or (bool(depths) and max(depths) > 2)
+    return _are_parts(_names(files, depth)) or (bool(depths) and max(depths) > 2)
 
 
 def _by_part(root: Path, files: list[File], depth: int) -> dict[str, list[File]]:
@@ -152,29 +172,28 @@ def _by_part(root: Path, files: list[File], depth: int) -> dict[str, list[File]]
     return parts
 
 
-def _by_class(root: Path, files: list[File], depth: int) -> Images:
+def _labels(root: Path, files: list[File], depth: int) -> np.ndarray:
     for file in files:
-        if len(file) == depth + 1:
+        if len(file) <= depth + 1:
             raise FclkitError(
-                f"{root.joinpath(*file)} is in no class folder, so it has no label. "
-                "Put each image in a folder that is named after its class."
+                f"{root.joinpath(*file)} is in no class folder, so it has no label. Put each image "
+                "in a folder that is named after its class, or list them in a table."
             )
     names = {name: tidy(name) for name in _names(files, depth)}
-    labels = np.array([names[file[depth]] for file in files])
-    return Images([root.joinpath(*file) for file in files], labels)
+    return np.array([names[file[depth]] for file in files])
 
 
-def _require_one_level(root: Path, files: list[File], depth: int) -> None:
+def _require_one_level(root: Path, files: list[File], outer: int, inner: int) -> None:
     """The folders inside the class folders may look more like classes than those do."""
-    inside: dict[str, set[str]] = defaultdict(set)
-    for file in files:
-        inside[file[depth]].update(file[:-1][depth + 1 : depth + 2])
-    shared = set.intersection(*inside.values()) if inside else set()
-    if len(shared) >= (1 if len(inside) == 1 else 2):
+    pairs = {(file[outer], file[inner]) for file in files if len(file) > inner + 1}
+    counts, outers = Counter(name for _, name in pairs), _names(files, outer)
+    is_nested = len(outers) == 1 or (len(counts) > 1 and inner > outer + 1)
+    if counts and (is_nested or sum(count > 1 for count in counts.values()) > 1):
         raise FclkitError(
-            f"The classes of {root} may be the outer folders ({listing(list(inside), most=8)}) or "
-            f"those inside them ({listing(sorted(shared), most=8)}). Say which with --label outer "
-            "or --label inner, or with label= in Python."
+            f"The classes of {root} may be the outer folders ({listing(sorted(outers), most=8)}) "
+            f"or those inside them ({listing(sorted(counts), most=8)}). Say which with --label "
+            "outer or --label inner, or with label= in Python. With inner, the outer folders are "
+            "the domains."
         )
 
 

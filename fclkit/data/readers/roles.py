@@ -5,19 +5,24 @@ import io
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import pdtr
 
 from fclkit._utils.wording import listing
-from fclkit.data.names import MISSING, tidy
+from fclkit.data.images import is_image
+from fclkit.data.names import MISSING, PARTS, tidy
 from fclkit.data.options import Options
-from fclkit.data.readers import decoding
-from fclkit.data.readers.sheets import Sheet, as_text
+from fclkit.data.readers.numbers import NUMBER
+from fclkit.data.readers.sheets import NO_HEADER, Sheet, as_text
 from fclkit.errors import FclkitError, unknown
 
+ROLES = ("label", "client", "task", "group", "domain", "part")
+BY_NAME = ("label", "client", "task")  # a column of such a name has that role unasked
 NO_NAME = re.compile(r"(Unnamed: \d+)?")  # the latter is what pandas makes of the former
 IDENTIFIER = re.compile(
     r"(?i:unnamed: 0(\.\d+)?|__index_level_\d+__|level_0|index|idx|nr\.?|#"
@@ -37,71 +42,124 @@ CHANCE = 0.003  # just above that of 8 draws from 8 values being distinct
 class Roles:
     """Columns by their place in the header."""
 
-    named: dict[str, int]  # the label, client, task and group, of those that are read
+    named: dict[str, int]  # those of ROLES that are read
     features: list[int]
     categories: list[int]  # among the features
     unnamed: list[int]  # these must be empty
     notes: tuple[str, ...]
+    content: tuple[str, int] | None = None  # "text" or "image", and its column, if no features
 
 
 def assigned(sheet: Sheet, options: Options, labelled: bool, needed: Sequence[str]) -> Roles:
     """`needed` names the features, if a model does. Then no column is judged."""
-    header, notes = sheet.header, []
     if needed:
-        places = {name: at for at, name in enumerate(header)}
-        if lacking := [name for name in needed if name not in places]:
-            raise FclkitError(
-                f"{sheet.path} lacks columns that the model needs: {listing(lacking)}. "
-                f"It has: {listing(list(filter(None, header)))}. Add or rename them.{_hint(sheet)}"
-            )
-        features, unnamed = [places[name] for name in needed], []
-        categories = [at for at in features if header[at] in options.categories]
         named = _named(sheet, options, labelled, set()) if labelled else {}
-        used = {*features, *named.values(), *_matches(header, options.label or "label")}
-        if passed := _titles(header, (at for at in range(len(header)) if at not in used)):
-            notes.append(f"Columns passed over (not among the model's): {passed}.")
+        roles = _for_model(sheet, options, named, needed)
     else:
-        _check_is_header(sheet)
-        ignored, kept, categories = (
-            sorted({at for name in getattr(options, key) for at in _found(sheet, key, name)})
-            for key in ("ignore", "keep", "categories")
-        )
-        wanted = {*kept, *categories}
-        named = _named(sheet, options, labelled, {*ignored, *wanted})
-        if twice := Counter([*ignored, *wanted, *set(named.values())]) - Counter(
-            range(len(header))
-        ):
-            raise FclkitError(f"{_titles(header, twice)}: a column can have one role. Choose one.")
-        settled = {*ignored, *wanted, *named.values()}
-        rest = [at for at in range(len(header)) if at not in settled]
-        first = next(at for at, name in enumerate([*header, "end"]) if not NO_NAME.fullmatch(name))
-        numbering = {
-            at
-            for at in rest
-            if at < first or header[at] in sheet.index or IDENTIFIER.fullmatch(header[at])
-        }
-        unnamed = [at for at in rest if at not in numbering and NO_NAME.fullmatch(header[at])]
-        others = sorted(set(rest) - numbering - set(unnamed))
-        numbering |= _numbering(sheet, others)
-        features = sorted(wanted | set(others) - numbering)
-        if numbering:
-            keep = [*options.keep, *(header[at] for at in sorted(numbering) if header[at])]
-            how = f" To keep them as features, add {words(keep=keep)}." if keep else ""
-            passed = _titles(header, numbering)
-            notes.append(f"Columns passed over, as they number the rows: {passed}.{how}")
-        if not features:
-            only = f"{sheet.path} has no feature columns, only: {listing(header)}."
-            raise FclkitError(" ".join([only, *notes]))
-        _check_derived(sheet, features, categories)
-
-    counts = Counter(header)
-    if same := [header[at] for at in features if counts[header[at]] > 1]:
+        roles = _judged(sheet, options, labelled)
+    counts = Counter(sheet.header)
+    if same := [sheet.header[at] for at in roles.features if counts[sheet.header[at]] > 1]:
         raise FclkitError(
             f"{sheet.path} has several columns called {same[0]!r}. Rename all but one."
         )
-    if labelled and (split := _titles(header, set(named.values()) - {named["label"]})):
-        notes.append(f"Columns that say where a row belongs, and are no features: {split}.")
-    return Roles(named if labelled else {}, features, categories, unnamed, tuple(notes))
+    if not labelled:
+        return replace(roles, named={})
+    split = _titles(sheet.header, set(roles.named.values()) - {roles.named["label"]})
+    said = [f"Columns that say where a row belongs, and are no features: {split}."] if split else []
+    return replace(roles, notes=(*roles.notes, *said))
+
+
+def _for_model(
+    sheet: Sheet, options: Options, named: dict[str, int], needed: Sequence[str]
+) -> Roles:
+    header = sheet.header
+    places = {name: at for at, name in enumerate(header)}
+    if lacking := [name for name in needed if name not in places]:
+        raise FclkitError(
+            f"{sheet.path} lacks columns that the model needs: {listing(lacking)}. "
+            f"It has: {listing(list(filter(None, header)))}. Add or rename them. "
+            f"{NO_HEADER if options.header else ''}".strip()
+        )
+    features = [places[name] for name in needed]
+    categories = [at for at in features if header[at] in options.categories]
+    used = {*features, *named.values(), *_matches(header, options.label or "label")}
+    passed = _titles(header, set(range(len(header))) - used)
+    notes = (f"Columns passed over (not among the model's): {passed}.",) if passed else ()
+    return Roles(named, features, categories, [], notes)
+
+
+def _judged(sheet: Sheet, options: Options, labelled: bool) -> Roles:
+    header = sheet.header
+    if options.header:
+        _require_header(sheet, options.label or "label")
+    ignored, kept, categories = (
+        sorted({at for name in getattr(options, key) for at in _found(sheet, key, name)})
+        for key in ("ignore", "keep", "categories")
+    )
+    given = {key: name for key in ("text", "image") if (name := getattr(options, key))}
+    contents = [(key, _found(sheet, key, name)[0]) for key, name in given.items()]
+    wanted = {*kept, *categories}
+    taken = [*ignored, *wanted, *(at for _, at in contents)]
+    named = _named(sheet, options, labelled, set(taken))
+    taken += set(named.values())
+    if twice := Counter(taken) - Counter(range(len(header))):
+        raise FclkitError(f"{_titles(header, twice)}: a column can have one role. Choose one.")
+    rest = sorted(set(range(len(header))) - set(taken))
+    for at in rest:
+        if labelled and _holds(sheet, at, lambda cell: as_text(cell).lower() in PARTS):
+            raise FclkitError(
+                f"{sheet.path}: the column {header[at]!r} says which rows are for training. To use "
+                f"that split, add {words(part=header[at])}. For another, add "
+                f"{words(ignore=[*options.ignore, header[at]])}."
+            )
+
+    first = next(at for at, name in enumerate([*header, "end"]) if not NO_NAME.fullmatch(name))
+    numbering = {
+        at
+        for at in rest
+        if at < first or header[at] in sheet.index or IDENTIFIER.fullmatch(header[at])
+    }
+    pictures = [at for at in rest if _holds(sheet, at, _is_picture)]
+    # A column of file names beside features is left to the user: it may only name the samples.
+    if len(pictures) == 1 and not (contents or wanted):
+        is_stored = not isinstance(sheet.top[0][pictures[0]], str)
+        contents = [("image", *pictures)] if is_stored or {*rest} <= {*numbering, *pictures} else []
+    if contents:
+        if len(contents) > 1 or wanted:
+            raise FclkitError(
+                f"{options.given('text', 'image', 'keep', 'categories')} do not go together: a "
+                "row's features come from its sentence, its image, or its other cells. Choose one."
+            )
+        passed = _titles(header, set(rest) - {contents[0][1]})
+        said = f"Columns passed over, as the features come from {header[contents[0][1]]}: {passed}."
+        return Roles(named, [], [], [], (said,) if passed else (), contents[0])
+
+    unnamed = [at for at in rest if at not in numbering and NO_NAME.fullmatch(header[at])]
+    others = sorted(set(rest) - numbering - set(unnamed))
+    numbering |= _numbering(sheet, others)
+    features, notes = sorted(wanted | set(others) - numbering), []
+    if numbering:
+        keep = [*options.keep, *(header[at] for at in sorted(numbering) if header[at])]
+        how = f" To keep them as features, add {words(keep=keep)}." if keep else ""
+        passed = _titles(header, numbering)
+        notes.append(f"Columns passed over, as they number the rows: {passed}.{how}")
+    if not features:
+        only = f"{sheet.path} has no feature columns, only: {listing(header)}."
+        other = "If a column holds sentences or names images, give it as text= or image=."
+        raise FclkitError(" ".join([only, *notes, other]))
+    _check_derived(sheet, features, categories)
+    return Roles(named, features, categories, unnamed, tuple(notes))
+
+
+def _holds(sheet: Sheet, at: int, test: Callable[[Any], bool]) -> bool:
+    return bool(sheet.top) and all(test(row[at]) for row in sheet.top)
+
+
+def _is_picture(cell: Any) -> bool:
+    """Whether a cell names an image file, or holds one: bare, or as Hugging Face stores it."""
+    if isinstance(cell, bytes):
+        return cell.startswith((b"\x89PNG", b"\xff\xd8"))
+    return "bytes" in cell if isinstance(cell, dict) else is_image(Path(as_text(cell)))
 
 
 def words(**options: Sequence[str]) -> str:
@@ -120,11 +178,6 @@ def _titles(header: list[str], columns: Iterable[int]) -> str:
     return listing([header[at] or f"column {at + 1}" for at in sorted(columns)])
 
 
-def _hint(sheet: Sheet) -> str:
-    is_garbled = sheet.is_undeclared and not "".join(sheet.header).isascii()
-    return f" The file is not UTF-8. {decoding.MEND}" if is_garbled else ""
-
-
 def _matches(header: list[str], name: str) -> list[int]:
     name = tidy(name).casefold()
     return [at for at, other in enumerate(header) if other.casefold() == name]
@@ -136,12 +189,14 @@ def _found(sheet: Sheet, key: str, name: str) -> list[int]:
     if found := _matches(header, name):
         return [at for at in found if header[at] == tidy(name)] or found
     error = unknown(f"column for {key},", name, filter(None, header))
-    raise FclkitError(f"{sheet.path}: {error}{_hint(sheet)}")
+    raise FclkitError(f"{sheet.path}: {error}")
 
 
 def _named(sheet: Sheet, options: Options, labelled: bool, taken: set[int]) -> dict[str, int]:
     header, named = sheet.header, dict[str, int]()
-    given = {role: getattr(options, role) for role in ("label", "client", "task", "group")}
+    given = {role: getattr(options, role) for role in ROLES}
+    if labelled and not options.header:
+        given["label"] = options.label or header[-1]
     for role, name in given.items():
         if name and (labelled or _matches(header, name)):
             found = _found(sheet, role, name)
@@ -150,7 +205,7 @@ def _named(sheet: Sheet, options: Options, labelled: bool, taken: set[int]) -> d
                 at for other in filter(None, given.values()) for at in _matches(header, other)
             }
             found = [at for at in _matches(header, name or role) if at not in taken | others]
-            found = [] if role == "group" else found
+            found = found if role in BY_NAME else []
         if len(found) > 1:
             raise FclkitError(
                 f"{sheet.path} has several columns that could be the {role}: "
@@ -162,17 +217,30 @@ def _named(sheet: Sheet, options: Options, labelled: bool, taken: set[int]) -> d
         raise FclkitError(
             f"{sheet.path} has no column 'label'. Which one holds the labels? Name it with "
             "--label, or label= in a notebook. "
-            f"The columns are: {listing(list(filter(None, header)))}."
+            f"The columns are: {listing(list(filter(None, header)))}. {NO_HEADER}"
         )
     return named
 
 
-def _check_is_header(sheet: Sheet) -> None:
-    names = list(filter(None, sheet.header))
-    numbered = names == [str(at) for at in range(len(names))]  # as pandas names an array's columns
-    if not numbered and all(re.fullmatch(r"[-+\d.,e]*\d", name) for name in names):
+def _require_header(sheet: Sheet, label: str) -> None:
+    """Refuse a first row that is a sample. Columns may yet be called 400, 410 and so on."""
+    header, labels = sheet.header, _matches(sheet.header, label)
+    names = list(filter(None, header))
+    is_numbered = names == [str(at) for at in range(len(names))]  # as pandas names an array's
+    if is_numbered or (labels and label.casefold() == "label"):
+        return
+
+    def is_sample(at: int) -> bool:
+        cells = [as_text(row[at]) for row in sheet.top]
+        return header[at] in cells or bool(re.match(NUMBER, header[at]))
+
+    if 2 * sum(map(is_sample, range(len(header)))) > len(header) and (
+        not labels
+        or any(header[labels[0]] in map(tidy, c.text(labels[0]).tolist()) for c in sheet.chunks())
+    ):
         raise FclkitError(
-            f"{sheet.path} starts with numbers. Add a first row that names the columns."
+            f"The first row of {sheet.path} is like the rows below it: {listing(names, most=8)}. "
+            f"{NO_HEADER} If those are the columns' names, name the one of labels with --label."
         )
 
 

@@ -1,31 +1,33 @@
 """CSV, TSV, xlsx and Parquet files as a header and chunks of cells, whatever those mean."""
 
 import csv
+import io
+import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from fclkit._utils.wording import counted, listing
 from fclkit.data.batches import batch_rows
-from fclkit.data.names import tidy
-from fclkit.data.readers import decoding
+from fclkit.data.names import PARQUET, XLSX, tidy
+from fclkit.data.options import Options
 from fclkit.data.readers.numbers import NUMBER
 from fclkit.errors import FclkitError
 
-TEXT, XLSX, PARQUET = (".csv", ".tsv", ".tab", ".txt"), (".xlsx", ".xlsm"), (".parquet", ".pq")
-SUFFIXES = (*TEXT, *(f"{suffix}.gz" for suffix in TEXT), *XLSX, *PARQUET)
-DELIMITERS = "\t;|,"  # by preference: commas last, as they may be decimal ones
-BLANK = f' \xa0\r\n"{DELIMITERS}'  # all that a line without cells is made of
+DELIMITERS = "\t;|, "  # by preference: a comma may be a decimal one, and any text has spaces
+BLANK = f'\xa0\r\n"{DELIMITERS}'  # all that a line without cells is made of
 HEAD = 100  # the header is among this many first rows
+NO_HEADER = "If the file has no header, add --no-header (in Python: header=False)."
 Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 
 
@@ -50,7 +52,6 @@ class Sheet:
     notes: tuple[str, ...] = ()
     delimiter: str = ""
     index: tuple[str, ...] = ()  # columns that the file itself calls an index
-    is_undeclared: bool = False  # whether it is neither Unicode nor in a named encoding
     blank: str = "is empty"  # what to say of a cell without a value
 
     def place(self, row: int, column: int) -> str:
@@ -58,13 +59,12 @@ class Sheet:
         return f"{self.path}, row {row}, column {repr(name) if name else column + 1}"
 
 
-def open_sheet(path: Path, landmark: str, encoding: str | None) -> Sheet:
+def open_sheet(path: Path, landmark: str, options: Options) -> Sheet:
     """`landmark` is a column's name that is expected, by which the header can be told."""
     if path.suffix.lower() in PARQUET:
         return _open_parquet(path)
-    if path.suffix.lower() in XLSX:
-        return _open_xlsx(path, landmark)
-    return _open_text(path, landmark, encoding)
+    opener = _open_xlsx if path.suffix.lower() in XLSX else _open_text
+    return opener(path, landmark if options.header else None, options)
 
 
 def as_text(cell: Any) -> str:
@@ -74,6 +74,19 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, bytes):
         return cell.decode("utf-8", errors="backslashreplace")
     return "" if cell is None else str(cell)
+
+
+def _is_like(cells: list[str], rows: Sequence[Sequence[Any]]) -> bool:
+    """Whether most cells have numbers where `rows` do. Among mere text, any full row could be."""
+    numeric = [at for at in range(len(cells)) if any(_is_number(row[at]) for row in rows)]
+    if not numeric or len(cells) == 1:
+        return all(cells) and (not numeric or _is_number(cells[0]))
+    filled = [_is_number(cells[at]) for at in numeric if cells[at]]
+    return sum(map(bool, cells)) > 1 and 2 * sum(filled) > len(filled)
+
+
+def _is_number(cell: Any) -> bool:
+    return bool(re.match(NUMBER, as_text(cell)))
 
 
 @contextmanager
@@ -87,16 +100,26 @@ def _reading(path: Path) -> Iterator[None]:
     except Exception as error:  # zip, XML and Arrow errors share no base
         mend = "Check that it is whole and is what its name says, or save it again as CSV in UTF-8."
         if isinstance(error, UnicodeError) or type(error) is LookupError:
-            mend = decoding.MEND
+            mend = (
+                "Save it as UTF-8, or name its encoding. For Excel's CSV in western Europe and the "
+                "Americas, that is --encoding cp1252 (in Python: encoding='cp1252')."
+            )
         raise FclkitError(f"Could not read {path} ({error}). {mend}") from error
 
 
-def _open_text(path: Path, landmark: str, given: str | None) -> Sheet:
-    with _reading(path):
-        encoding = decoding.stated(path, given)
-        opened = partial(decoding.opened, path, "rt", encoding=encoding or decoding.WESTERN)
-        with opened() as file:
-            delimiter = _delimiter(file, landmark)
+def _decoded(path: Path, encoding: str | None) -> IO[str]:
+    """The file's text. Its first bytes say which form of Unicode it is, if it is not UTF-8."""
+    with pa.input_stream(path) as file:  # which unpacks a .gz
+        unicode = json.detect_encoding(file.read(4))
+    chosen = encoding if encoding and unicode == "utf-8" else unicode
+    return io.TextIOWrapper(pa.input_stream(path), chosen)
+
+
+def _open_text(path: Path, landmark: str | None, options: Options) -> Sheet:
+    opened = partial(_decoded, path, options.encoding)
+    with _reading(path), opened() as file:
+        lines = list(islice((line for line in file if line.strip(BLANK)), HEAD))
+    delimiter = max(DELIMITERS, key=partial(_fit, lines, landmark))
 
     def rows(lines: Iterable[str], above: int = 0) -> Iterator[tuple[Row, int]]:
         """Each row, with the line that it ends on. Unlike Arrow, this takes rows of any length."""
@@ -111,13 +134,17 @@ def _open_text(path: Path, landmark: str, given: str | None) -> Sheet:
             ) from error
 
     with _reading(path), opened() as file:
-        head = _head(row for row, _ in rows(file))
-    start, sheet = _below_header(path, head, landmark)
+        start, sheet = _below_header(path, _head(row for row, _ in rows(file)), landmark)
     width = len(sheet.header)
+
+    def runs_on(cell: str) -> bool:
+        """Whether a cell holds a row's separators for each line break, as only a sentence may."""
+        breaks = len(re.findall(r"\n+", cell))
+        return not options.text and 0 < breaks * (width - 1) == cell.count(delimiter)
 
     def chunks() -> Iterator[Chunk]:
         with _reading(path), opened() as file:
-            done = next(end for _, end in rows(file) if end >= start)
+            done = start and next(end for _, end in rows(file) if end >= start)
             while lines := list(islice(file, batch_rows(width))):
                 stop = done + len(lines)
                 if columns := _regular(lines, delimiter, width):
@@ -126,7 +153,7 @@ def _open_text(path: Path, landmark: str, given: str | None) -> Sheet:
                     continue
                 ragged = []
                 for row, end in rows(chain(lines, file), done):
-                    if end > row[0] and any(_runs_on(cell, delimiter, width) for cell in row[1]):
+                    if end > row[0] and any(map(runs_on, row[1])):
                         raise FclkitError(
                             f"{path}, row {row[0]} runs on into the rows below, after a stray "
                             "quotation mark. Mend or remove the row."
@@ -137,17 +164,26 @@ def _open_text(path: Path, landmark: str, given: str | None) -> Sheet:
                 done = end
                 yield from _fitted(path, ragged, width)
 
-    guessed = () if encoding else (f"{path.name} is not UTF-8, and was read as Windows-1252.",)
-    notes = (*guessed, *sheet.notes)
-    return replace(
-        sheet, chunks=chunks, notes=notes, delimiter=delimiter, is_undeclared=not encoding
-    )
+    return replace(sheet, chunks=chunks, delimiter=delimiter)
+
+
+def _fit(lines: list[str], landmark: str | None, delimiter: str) -> tuple[bool, bool, int]:
+    """How well a delimiter fits: it finds the header, and as many cells in many other rows."""
+    try:
+        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a whole long row has become one cell
+        rows = []
+    widths = Counter(map(len, rows))
+    headers = [len(row) for row in rows if landmark and _has(row, landmark)]
+    width = max(headers or widths, key=widths.__getitem__, default=0)
+    return bool(headers), width > 1 and delimiter != " ", widths[width] if width > 1 else 0
 
 
 def _regular(lines: list[str], delimiter: str, width: int) -> list[pa.Array] | None:
-    """The columns of lines that are one whole row each, and otherwise None."""
+    """The columns of lines that are one whole row each, which Arrow reads fast. Otherwise None."""
     text = "".join(lines).encode()
-    if b' "' in text or lines[-1].count('"') % 2 or not all(line.strip(BLANK) for line in lines):
+    is_quoted_oddly = b' "' in text or lines[-1].count('"') % 2
+    if delimiter == " " or is_quoted_oddly or not all(line.strip(BLANK) for line in lines):
         return None
     names = list(map(str, range(width)))
     try:
@@ -163,32 +199,14 @@ def _regular(lines: list[str], delimiter: str, width: int) -> list[pa.Array] | N
     return table.combine_chunks().to_batches()[0].columns if len(table) == len(lines) else None
 
 
-def _runs_on(cell: str, delimiter: str, width: int) -> bool:
-    """Whether a cell holds a row's separators for each of its line breaks."""
-    return 0 < len(re.findall(r"[\r\n]+", cell)) * (width - 1) <= cell.count(delimiter)
-
-
-def _delimiter(file: Iterable[str], landmark: str) -> str:
-    lines = list(islice((line for line in file if line.strip(BLANK)), HEAD))
-    # Labels such as a|b may hold a separator that the header does not.
-    named = re.compile(rf"(?<!\w){re.escape(landmark)}(?!\w)", re.IGNORECASE).search
-    candidates = set("".join(filter(named, lines))) & set(DELIMITERS) or set(DELIMITERS)
-    if not (lines := [line for line in lines if not candidates.isdisjoint(line)]):
-        return ","  # one column
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(DELIMITERS)
-    # One line, clear of titles and footers: given several, a faulty row would make it give up.
-    return sniffer.sniff(lines[len(lines) // 2], "".join(candidates)).delimiter
-
-
-def _open_xlsx(path: Path, landmark: str) -> Sheet:
+def _open_xlsx(path: Path, landmark: str | None, options: Options) -> Sheet:
     from openpyxl import load_workbook  # slow to import
 
-    def rows(name: str) -> Generator[Row, None, None]:
+    def rows(name: str, width: int = 0) -> Generator[Row, None, None]:
         with _reading(path), closing(load_workbook(path, read_only=True, data_only=True)) as book:
             book[name].reset_dimensions()  # some programs state a wrong size
             for number, cells in enumerate(book[name].values, start=1):
-                yield number, [as_text(cell) for cell in cells]
+                yield number, [*map(as_text, cells), *[""] * (width - len(cells))]
 
     with _reading(path), closing(load_workbook(path, read_only=True)) as book:
         names = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
@@ -203,9 +221,10 @@ def _open_xlsx(path: Path, landmark: str) -> Sheet:
         raise FclkitError(f"{path} is empty in every visible sheet. Show the one with the data.")
     start, sheet = _below_header(path, heads[names[0]], landmark)
     notes = (f"Only the sheet {names[0]!r} was read.",) if len(heads) > 1 else ()
+    width = len(sheet.header)
     return replace(
         sheet,
-        chunks=lambda: _fitted(path, islice(rows(names[0]), start, None), len(sheet.header)),
+        chunks=lambda: _fitted(path, islice(rows(names[0], width), start, None), width),
         notes=(*notes, *sheet.notes),
         blank="is empty, or is a formula that was saved without its value",
     )
@@ -238,7 +257,7 @@ def _filled(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _head(rows: Iterable[Row]) -> list[Row]:
-    return [(number, list(map(str.strip, cells))) for number, cells in islice(_filled(rows), HEAD)]
+    return [(number, list(map(tidy, cells))) for number, cells in islice(_filled(rows), HEAD)]
 
 
 def _wide(head: list[Row]) -> list[Row]:
@@ -248,59 +267,58 @@ def _wide(head: list[Row]) -> list[Row]:
     return [row for row, size in zip(head, sizes, strict=True) if 2 * size > usual]
 
 
-def _marked(head: list[Row], landmark: str) -> Row | None:
-    name = landmark.casefold()
-    return next((row for row in _wide(head) if name in (tidy(c).casefold() for c in row[1])), None)
+def _has(cells: list[str], name: str) -> bool:
+    return name.casefold() in (tidy(cell).casefold() for cell in cells)
 
 
-def _below_header(path: Path, head: list[Row], landmark: str) -> tuple[int, Sheet]:
-    """The header's row, and a sheet that still lacks its chunks."""
+def _marked(head: list[Row], landmark: str | None) -> Row | None:
+    return next((row for row in _wide(head) if landmark and _has(row[1], landmark)), None)
+
+
+def _below_header(path: Path, head: list[Row], landmark: str | None) -> tuple[int, Sheet]:
+    """The header's row, and a sheet that still lacks its chunks. Without a landmark, row 0."""
     if not head:
         raise FclkitError(f"{path} is empty. It needs a header and rows below it.")
-    start, header = _marked(head, landmark) or _wide(head)[0]
-    header = list(map(tidy, header))
-    if "\0" in "".join(header):
-        raise FclkitError(
-            f"{path} is not text, or is UTF-16 without a byte-order mark. Save it as CSV in UTF-8."
-        )
+    if landmark:
+        start, header = _marked(head, landmark) or _wide(head)[0]
+    else:
+        usual = Counter(len(cells) for _, cells in head).most_common(1)[0][0]
+        last = max(at for _, cells in head for at, cell in enumerate(cells) if cell)
+        start, header = 0, [str(at + 1) for at in range(min(usual, last + 1))]
     while not header[-1]:
         header.pop()
     padded = {number: (cells + [""] * len(header))[: len(header)] for number, cells in head}
     top = [cells for number, cells in padded.items() if number > start]
     above = [number for number in padded if number < start]
-    needed = [at for at, name in enumerate(header) if name.casefold() == landmark.casefold()]
+    needed = [at for at, name in enumerate(header) if _has([name], landmark or "")]
     sample = top[:10] or [padded[number] for number in above]
     for number in above:
         if all(padded[number][at] for at in needed) and _is_like(padded[number], sample):
             raise FclkitError(
                 f"{path}: the header is row {start}, but row {number} above it could be data. "
-                "Move the header to the top, or remove what is above it."
+                f"Move the header to the top, or remove what is above it. {NO_HEADER}"
             )
     passed = f"The header is row {start}. Passed over above it: {counted(len(above), 'row')}."
     return start, Sheet(path, header, top, lambda: iter(()), (passed,) if above else ())
 
 
-def _is_like(cells: list[str], rows: list[list[str]]) -> bool:
-    """Whether most cells have numbers where `rows` do. Among mere text, any full row could be."""
-    numeric = [at for at in range(len(cells)) if any(re.match(NUMBER, row[at]) for row in rows)]
-    if not numeric or len(cells) == 1:
-        return all(cells) and (not numeric or bool(re.match(NUMBER, cells[0])))
-    filled = [bool(re.match(NUMBER, cells[at])) for at in numeric if cells[at]]
-    return sum(map(bool, cells)) > 1 and 2 * sum(filled) > len(filled)
-
-
 def _fitted(path: Path, rows: Iterable[Row], width: int) -> Iterator[Chunk]:
-    """Rows of any length as chunks of `width` columns, without the blank ones."""
+    """Rows as chunks of `width` columns, without blank rows and empty cells past the last."""
     filled = _filled(rows)
     while some := list(islice(filled, batch_rows(width))):
         cells: list[str] = []
         for number, row in some:
-            if any(map(str.strip, row[width:])):
+            if len(row) < width or any(map(str.strip, row[width:])):
                 raise FclkitError(
-                    f"{path}, row {number} has more cells than the header has names ({width}). "
-                    "Name every column (call a saved index 'id'), and quote text or numbers that "
-                    "hold the separator."
+                    f"{path}, row {number} has {counted(len(row), 'cell')}, but the table has "
+                    f"{counted(width, 'column')}. "
+                    + (
+                        "Put in an empty cell where one is missing, or remove the row."
+                        if len(row) < width
+                        else "Name every column (call a saved index 'id'), and quote text or "
+                        "numbers that hold the separator."
+                    )
                 )
-            cells += row[:width] + [""] * (width - len(row))
+            cells += row[:width]
         columns = [pa.array(cells[at::width], pa.string()) for at in range(width)]
         yield Chunk([number for number, _ in some], columns)

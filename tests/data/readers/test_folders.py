@@ -110,7 +110,7 @@ def test_a_val_folder_beside_a_test_folder_is_left_out_with_a_note(tmp_path, wri
     write_images(tmp_path, "train/a/1.png", "val/a/1.png", "test/a/1.png")
     data = fclkit.load(tmp_path, "pixels")
     assert (len(data.train_y), len(data.test_y)) == (1, 1)
-    assert "val folder is not used" in data.notes[0]
+    assert "val part is not used" in data.notes[0]
 
 
 def test_without_labels_any_folder_or_one_image_will_do(tmp_path, write_images):

@@ -24,8 +24,8 @@ FRAME = pd.DataFrame(
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
 
 
-def read(path, label=None, **options):
-    source = open_source(path, Options(label=label), **options)
+def read(path, labelled=True, columns=None, **options):
+    source = open_source(path, Options.checked(**options), labelled=labelled, columns=columns)
     found = list(source.batches())
     labels = None if found[0].y is None else np.concatenate([b.y for b in found]).tolist()
     return source.columns, np.vstack([b.x for b in found]).tolist(), labels
@@ -76,22 +76,28 @@ def test_text_as_people_save_it(written, form):
     assert read(written(TEXTS[form])) == whole(FRAME)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-def test_encodings(written, encoding):
-    mark = "\ufeff" if encoding == "utf-16-be" else ""
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [("utf-8-sig", ""), ("utf-16", ""), ("utf-16-be", "\ufeff"), ("utf-16-le", ""), ("utf-32", "")],
+)
+def test_every_form_of_unicode_is_read(written, encoding, mark):
     assert read(written(mark + TEXTS["decimal commas"], encoding)) == whole(FRAME)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf_16_needs_its_mark(written, encoding):
-    with pytest.raises(FclkitError, match="byte-order mark"):
-        read(written(CLEAN, encoding))
+@pytest.mark.parametrize(
+    ("encoding", "label"), [("cp1252", "né"), ("cp1251", "кошка"), ("shift-jis", "猫")]
+)
+@pytest.mark.parametrize("above", [0, 9000])
+def test_other_encodings_are_refused_until_they_are_named(written, encoding, label, above):
+    path = written("x,label\n" + "1.5,plain\n" * above + f"2,{label}\n", encoding)
+    with pytest.raises(FclkitError, match=r"--encoding cp1252 \(in Python: encoding="):
+        read(path)
+    assert read(path, encoding=encoding)[2][-1] == label
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
-def test_a_first_accent_far_down(written, encoding):
-    path = written("x,label\n" + "1.5,plain\n" * 9000 + "2,né\n", encoding)
-    assert read(path)[2][-2:] == ["plain", "né"]
+def test_an_unknown_encoding_is_refused(written):
+    with pytest.raises(FclkitError, match="klingon"):
+        read(written(CLEAN), encoding="klingon")
 
 
 @given(
@@ -161,11 +167,11 @@ def test_two_sheets_of_data_are_refused(tmp_path):
     ("text", "message"),
     [
         ("a,b,label\n1,2,x\n\n3,,y\n", r"t\.csv, row 4, column 'b' is empty"),
-        ("a,b,label\n1,2,x\n3,4\n", "row 3, column 'label' is empty"),
+        ("a,b,label\n1,2,x\n3,4\n", "row 3 has 2 cells, but the table has 3 columns"),
         ("a,b,label\n1,2,x\n3,n/a,y\n", "row 3, column 'b' is 'n/a'"),
         ("a,label\n1e999,x\n", "row 2, column 'a' is '1e999'"),
         ("a,label\n1_2,x\n", "row 2, column 'a' is '1_2'"),
-        ("a,label\n1,x\n2,5,y\n3,z\n", "row 3 has more cells"),
+        ("a,label\n1,x\n2,5,y\n3,z\n", "row 3 has 3 cells"),
         ('a,label\n1,x\n2,"y\n3,z\n', "row 3: .* stray quotation mark"),
         ("a,,label\n1,2,x\n", "column 2 has a value, but the column has no name"),
         ("a,a,label\n1,2,x\n", "several columns called 'a'"),
@@ -177,10 +183,10 @@ def test_two_sheets_of_data_are_refused(tmp_path):
         ('a,label\n"1,234",x\n56,y\n', "'1,234', in which ',' may mark decimals or thousands"),
         ("a;label\n1.234;x\n56;y\n", "'1.234', in which '.' may mark decimals or thousands"),
         ("a,label\n1," + "x" * 1001, "longer than 1,000"),
-        ("a;b;label\n" + "1;2;x\n" * 4 + "3;4\n" + "1;2;x\n" * 3, "row 6, column 'label' is empty"),
+        ("a;b;label\n" + "1;2;x\n" * 4 + "3;4\n" + "1;2;x\n" * 3, "row 6 has 2 cells"),
         ('a,label\n1,x\n2,"\n3,"\n4,y\n', "row 3 runs on into the rows below"),
         ("0,1,label\n5,6,x\n" * 2, "row 3, column 'label' is part of a second header"),
-        ("a\tlabel\n1\t5\tx\n2\t6\ty\n", "row 2 has more cells.*saved index"),
+        ("a\tlabel\n1\t5\tx\n2\t6\ty\n", "row 2 has 3 cells.*saved index"),
         ('a,id,label\n1,",x\n2,",y\n3,,z\n', "row 2 runs on"),
         ('a,label\n1,"x\ny"\n?!,z\n', "row 4, column 'a'"),
         ("a,b,label\n1,2,x\na,b,label\n3,4,y\n", "row 3, column 'label' is part of a second"),
@@ -226,7 +232,7 @@ def test_columns_are_picked_by_name_and_labels_may_be_absent(written):
     with pytest.raises(FclkitError, match=r"needs: c\. It has: name, b, a, label"):
         read(path, labelled=False, columns=["a", "c"])
     assert read(written("a\n1.5\n2\n"), labelled=False) == (("a",), [[1.5], [2]], None)
-    with pytest.raises(FclkitError, match="names the columns"):
+    with pytest.raises(FclkitError, match="header=False"):
         read(written("1.5,2\n3,4\n"), labelled=False)
 
 
@@ -246,7 +252,7 @@ def test_rows_above_a_shuffled_header_are_no_title(tmp_path, kind, row):
 
 
 def test_a_packed_table(tmp_path):
-    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(TEXTS["decimal commas"].encode("cp1252")))
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(TEXTS["decimal commas"].encode("utf-16")))
     assert read(tmp_path / "t.csv.gz") == whole(FRAME)
 
 
