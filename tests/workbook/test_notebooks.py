@@ -53,7 +53,7 @@ def test_it_is_committed_fully_executed(name, notebook, code):
 
 def test_its_parameters_are_literals_that_papermill_can_read(name, code):
     (cell,) = [cell for cell in code if "parameters" in cell.metadata.get("tags", [])]
-    defaults = dict(notebooks.find(name).defaults)
+    defaults = notebooks.assignments(cell.source)
     lines = [line for line in cell.source.splitlines() if line and not line.startswith("#")]
     assert [line.split(" = ")[0] for line in lines] == list(defaults)
     assert all(line.count("=") == 1 for line in lines)

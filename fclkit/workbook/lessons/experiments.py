@@ -13,7 +13,7 @@ from fclkit.scenario import Scenario
 
 
 def load(p: SimpleNamespace) -> Dataset:
-    data = workbook.load(p, blocks=catalog.takes_blocks(p.methods))
+    data = workbook.load(p, blocks=p.blocks or catalog.takes_blocks(p.methods))
     return data.validation() if p.evaluate == "validation" else data
 
 

@@ -40,7 +40,8 @@ class Experiment:
 
     def __init__(self, p: SimpleNamespace) -> None:
         self.p, self.switches = p, authors.chosen(p)
-        self.load = cache(partial(workbook.load, p, blocks=catalog.takes_blocks(p.methods)))
+        blocks = p.blocks or catalog.takes_blocks(p.methods)
+        self.load = cache(partial(workbook.load, p, blocks=blocks))
         self.scenario = self.switches.scenario(p, self.load)
         self.data = data = self.scenario.data
         usual = ["fedae", "afcl", "ncm", "lda"]
