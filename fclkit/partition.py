@@ -1,16 +1,30 @@
 """From labels to index arrays.
 
-Every function uses each row exactly once, draws from a generator of its own, and never redraws.
+A split uses each row exactly once. Every function draws from a generator of its own, and never
+draws again because it dislikes the outcome.
 """
+
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 from scipy.special import softmax
 
-from fclkit._utils.checks import Clients, Positive, Seed, Share, Tasks, check
+from fclkit._utils.checks import Clients, Count, Positive, Seed, Share, Tasks, check
 from fclkit.errors import FclkitError
 
-__all__ = ["dirichlet", "iid", "per_class_dirichlet", "si_blurry"]
+__all__ = [
+    "dirichlet",
+    "few_classes",
+    "iid",
+    "long_tail",
+    "noisy_labels",
+    "per_class_dirichlet",
+    "si_blurry",
+]
+
+Imbalance = Annotated[Positive, Field(ge=1)]
 
 
 def si_blurry(
@@ -189,6 +203,130 @@ def iid(labels: ArrayLike, clients: int = 5, seed: int = 0) -> list[np.ndarray]:
     clients = check("clients", clients, Clients)
     rows = seeded(seed).permutation(len(_checked(labels)))
     return [np.sort(part) for part in np.array_split(rows, clients)]
+
+
+def few_classes(
+    labels: ArrayLike, clients: int = 10, classes_per_client: int = 2, seed: int = 0
+) -> list[np.ndarray]:
+    """Each client gets a fixed number of classes, and those who have a class share it equally.
+
+    Every class goes to equally many clients, give or take one.
+
+    Parameters
+    ----------
+    labels : array-like of shape (rows,)
+        Integers or strings.
+    clients : int, default=10
+        How many there are. Together they must have room for every class.
+    classes_per_client : int, default=2
+        A client has fewer only if there are no more classes, or too few rows of one to go round.
+    seed : int, default=0
+        The same seed gives the same split.
+
+    Returns
+    -------
+    list of ndarray
+        The sorted row numbers of each client.
+
+    Examples
+    --------
+    >>> from fclkit import partition
+    >>> labels = np.arange(60) % 3
+    >>> [len(set(labels[rows])) for rows in partition.few_classes(labels, clients=4)]
+    [2, 2, 2, 2]
+    """
+    clients = check("clients", clients, Clients)
+    each = check("classes_per_client", classes_per_client, Count)
+    generator = seeded(seed)
+    by_class = shuffled_classes(labels, generator)
+    if clients * each < len(by_class):
+        raise FclkitError(
+            f"{clients} clients with classes_per_client={each} cannot hold {len(by_class)} classes "
+            f"at once. Use classes_per_client={-(-len(by_class) // clients)}, or more clients."
+        )
+    holders: list[list[int]] = [[] for _ in by_class]
+    counts = np.zeros(len(by_class))
+    for client in generator.permutation(clients):
+        rarest = np.argsort(counts + generator.random(len(counts)))[:each]  # ties fall at random
+        counts[rarest] += 1
+        for label in rarest:
+            holders[label].append(client)
+    owners = [np.resize(own, len(rows)) for own, rows in zip(holders, by_class, strict=True)]
+    return _group(by_class, owners, clients)
+
+
+def long_tail(labels: ArrayLike, imbalance: float = 10, seed: int = 0) -> np.ndarray:
+    """The rows that are left when the classes, in a random order, shrink by a constant factor.
+
+    Parameters
+    ----------
+    labels : array-like of shape (rows,)
+        Integers or strings.
+    imbalance : float, default=10
+        The ratio of the largest class to the smallest, up to rounding. Each keeps a row at least.
+    seed : int, default=0
+        Draws the order of the classes, and the rows.
+
+    Returns
+    -------
+    ndarray
+        The sorted numbers of the rows to keep: as many as the ratio allows.
+
+    Examples
+    --------
+    >>> from fclkit import partition
+    >>> labels = np.arange(300) % 3
+    >>> sorted(np.bincount(labels[partition.long_tail(labels, imbalance=25)]).tolist())
+    [4, 20, 100]
+    """
+    imbalance = check("imbalance", imbalance, Imbalance)
+    generator = seeded(seed)
+    by_class = shuffled_classes(labels, generator)
+    counts = np.array([len(rows) for rows in by_class])
+    if imbalance > (most := counts.max(initial=0)):
+        raise FclkitError(
+            f"imbalance={imbalance:g} leaves the smallest class less than one row, as the largest "
+            f"has {most:,}. Use imbalance={most} or less."
+        )
+    shares = generator.permutation(np.geomspace(1, 1 / imbalance, len(counts)))
+    sizes = np.rint(shares * (counts / shares).min()).astype(int).clip(min=1)
+    return np.sort(np.concatenate([rows[:n] for rows, n in zip(by_class, sizes, strict=True)]))
+
+
+def noisy_labels(labels: ArrayLike, label_noise: float = 0.2, seed: int = 0) -> np.ndarray:
+    """A copy of the labels, in which some are redrawn from the other classes with equal chances.
+
+    Parameters
+    ----------
+    labels : array-like of shape (rows,)
+        Integers or strings.
+    label_noise : float, default=0.2
+        The share of the labels that become wrong.
+    seed : int, default=0
+        Draws the rows, and their new labels.
+
+    Returns
+    -------
+    ndarray of shape (rows,)
+
+    Examples
+    --------
+    >>> from fclkit import partition
+    >>> labels = np.arange(100) % 3
+    >>> int((partition.noisy_labels(labels, 0.2) != labels).sum())
+    20
+    """
+    classes, codes = np.unique(_checked(labels), return_inverse=True)
+    wrong = round(check("label_noise", label_noise, Share) * len(codes))
+    if wrong and len(classes) < 2:
+        raise FclkitError(
+            f"label_noise needs a second class to draw from, but these rows are all of class "
+            f"{classes[0]}. Use fewer tasks, so that each has two classes."
+        )
+    generator = seeded(seed)
+    rows = generator.permutation(len(codes))[:wrong]
+    codes[rows] = (codes[rows] + generator.integers(1, len(classes), wrong)) % len(classes)
+    return classes[codes]
 
 
 def seeded(seed: int) -> np.random.Generator:

@@ -140,7 +140,7 @@ def test_another_frameworks_indices_load(tmp_path):
     path.write_text(json.dumps({"train": [[[0, 1], []], [[50], [51]]]}), encoding="utf-16")
     scenario = Scenario.load(path, dataset(2))
     assert [rows.tolist() for rows in scenario.test] == [[0, 1], [2, 3]]
-    path.write_text(json.dumps({"format": 2, "train": []}), encoding="utf-8")
+    path.write_text(json.dumps({"format": 3, "train": []}), encoding="utf-8")
     with pytest.raises(FclkitError, match="Upgrade"):
         Scenario.load(path, dataset(2))
 

@@ -27,9 +27,15 @@ EVALUATION = Evaluation(
         base.ACCURACY,
         incremental.MATRIX,
         Metric(
-            "average_accuracy", "Average accuracy (%)", average_accuracy, column="average accuracy"
+            "average_accuracy",
+            "Average accuracy (%)",
+            average_accuracy,
+            column="average accuracy",
+            by_task=True,
         ),
-        Metric("retention", "Retention (%)", retention, no_loss=100, column="retention"),
+        Metric(
+            "retention", "Retention (%)", retention, no_loss=100, column="retention", by_task=True
+        ),
         *(replace(metric, column=None, headline=False) for metric in incremental.FIELD),
         base.BALANCED,
         base.BY_CLASS,

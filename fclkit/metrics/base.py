@@ -47,6 +47,13 @@ class Metric:
     headline: bool = True  # whether the index sets it beside the costs
     table: int = 0  # the number of its paper's table, if the index is to rebuild that
     note: str = ""  # under that table
+    by_task: bool = False  # if so, it is undefined where tasks share test rows
+
+    def measure(self, history: History) -> Any:
+        if not self.by_task or history.tasks[-1]["tasks"] is not None:
+            return self.function(history)
+        blank = [None] * len(history.tasks)
+        return {"curve": blank, "matrix": [blank.copy() for _ in blank]}.get(self.shape)
 
     @property
     def fits_a_cell(self) -> bool:
@@ -84,7 +91,7 @@ class Evaluation:
         values: dict[str, Any] = {}
         for metric in self.metrics:
             nest = values.setdefault(metric.space, {}) if metric.space else values
-            nest[metric.key] = metric.function(history)
+            nest[metric.key] = metric.measure(history)
         return values
 
 

@@ -3,6 +3,7 @@
 Papers differ in these formulas, so each is stated. a[t][j] is the accuracy on task j after task t.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -13,9 +14,17 @@ from fclkit.metrics import base
 from fclkit.metrics.base import Evaluation, History, Metric, Snapshot
 
 
+def are_disjoint(tests: Sequence[np.ndarray]) -> bool:
+    """Whether no test row belongs to two tasks."""
+    rows = np.concatenate([np.unique(own) for own in tests])
+    return len(np.unique(rows)) == len(rows)
+
+
 def on_each_task(models: Snapshot) -> dict[str, Any]:
+    # On a shared row, learning one task would pass for remembering another.
+    each = [base.percent(models.right[rows]) for rows in models.test]
     return {
-        "tasks": [base.percent(models.right[rows]) for rows in models.test],
+        "tasks": each if are_disjoint(models.test) else None,
         "seen": base.percent(models.right[np.unique(np.concatenate(models.test))]),
     }
 
@@ -49,16 +58,18 @@ def _number(name: str, title: str, function: Any, **more: Any) -> Metric:
     return Metric(name, title, function, shape="number", column=column, **more)
 
 
-MATRIX = Metric("accuracy_matrix", "Accuracy on each task (%)", accuracy_matrix, shape="matrix")
+MATRIX = Metric(
+    "accuracy_matrix", "Accuracy on each task (%)", accuracy_matrix, shape="matrix", by_task=True
+)
 FIELD = (
     _number("incremental_accuracy", "Incremental accuracy (%)", lambda h: fmean(seen_accuracy(h))),
-    _number("forgetting", "Forgetting (points)", forgetting, better=-1),
-    _number("backward_transfer", "Backward transfer (points)", backward_transfer),
+    _number("forgetting", "Forgetting (points)", forgetting, better=-1, by_task=True),
+    _number("backward_transfer", "Backward transfer (points)", backward_transfer, by_task=True),
 )
 
 EVALUATION = Evaluation(
     "bench",
-    "The class-incremental benchmark",
+    "The incremental benchmark",
     label_spaces={"all_seen": base.LABEL_SPACES["all_seen"]},
     metrics=(
         replace(base.ACCURACY, title="Final accuracy (%)", column="final accuracy"),
@@ -66,7 +77,7 @@ EVALUATION = Evaluation(
         replace(base.BALANCED, column="balanced accuracy"),
         base.BY_CLASS,
         MATRIX,
-        Metric("seen_accuracy", "Accuracy on seen classes (%)", seen_accuracy),
+        Metric("seen_accuracy", "Accuracy on the tasks so far (%)", seen_accuracy),
     ),
     test=on_each_task,
     budgets={"quick": (3, 2), "full": (5, 5)},  # the full one is fed-mammoth's

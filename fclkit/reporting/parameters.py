@@ -13,6 +13,8 @@ from fclkit._utils.checks import Count, Share
 from fclkit.data.names import NAMES, check_dataset
 from fclkit.data.options import Name, Options
 from fclkit.errors import FclkitError
+from fclkit.scenario.clients import ClientOptions
+from fclkit.scenario.private import check_floor
 
 
 def _folder(name: str) -> str:
@@ -30,6 +32,7 @@ def _file(name: str) -> str:
 
 
 Folder = Annotated[Name, AfterValidator(_folder)]
+Order = checks.Seed | list[int | float | str] | None
 
 # None, where it is allowed, means "choose for me". The catalog checks `methods` and `settings`.
 TYPES: dict[str, Any] = {
@@ -52,7 +55,7 @@ TYPES: dict[str, Any] = {
     "output_dir": Folder | None,
     "overlap": bool,
     "participation": checks.Participation,
-    "partition": Literal["dirichlet", "per-class", "iid"],
+    "partition": ClientOptions.model_fields["partition"].annotation,
     "per_class": Count | None,
     "per_task": Count | None,
     "public": checks.Whole | None,
@@ -62,13 +65,16 @@ TYPES: dict[str, Any] = {
 }
 # Only in our own notebooks, and in copies of them: a user's may mean other things by these.
 OUR_TYPES: dict[str, Any] = {
+    **{name: field.rebuild_annotation() for name, field in ClientOptions.model_fields.items()},
     "blocks": bool | None,
-    "class_order": checks.Seed | list[int | float | str] | None,
+    "class_order": Order,
+    "domain_order": Order,
     "extractor": Literal["frozen", "scratch"] | None,
     "extractor_epochs": Count | None,
     "ladder": checks.Whole,
     "local_test": Literal["test", "training"] | None,
     "protocol": Literal["ours", "authors"],
+    "scenario": Literal["class", "domain"],
     "split": Annotated[Name, AfterValidator(_file)] | None,
 }
 # These hold only where a notebook is known to read its data by them, since a user's own
@@ -148,6 +154,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "alpha": 0.5,
         "class_order": 1993,
         "split": None,
+        "scenario": "class",
+        "domain_order": None,
+        **ClientOptions().model_dump(),
     },
 }
 
@@ -164,8 +173,6 @@ def check(given: Mapping[str, Any], types: Mapping[str, Any] = TYPES) -> dict[st
         value = to_jsonable_python(checks.check(name, given[name], types[name]))
         values[name] = None if value == [] else value
     if {"floor", "clients"} <= values.keys():
-        from fclkit.scenario.private import check_floor
-
         check_floor(values["floor"], values["clients"])
     if any(values.get(name) is not None for name in ("methods", "model", "settings")):
         values |= _check_methods(values)

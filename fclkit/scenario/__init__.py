@@ -1,29 +1,33 @@
 """Who holds which rows in which task, and what each task is tested on."""
 
-import hashlib
-import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fclkit._utils.files import StrPath, atomic
+from fclkit._utils.files import StrPath
 from fclkit._utils.wording import listing
 from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
 from fclkit.metrics import Evaluation
-from fclkit.scenario import blurry, incremental, indices, private
-from fclkit.scenario.common import check_data
+from fclkit.metrics.incremental import are_disjoint
+from fclkit.scenario import blurry, files, incremental, indices, private
 
-FORMAT = 1
+SHARED_TEST_ROWS = (
+    "Some test rows belong to more than one task, so forgetting and the other metrics by task "
+    "are not measured. They need tasks that come in one order, each with test rows of its own, "
+    "as from domain_incremental or from from_indices(data, train, test)."
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
     """Who holds which rows in which task, and how the models are tested after each.
 
-    Build one with `si_blurry`, `private_classes`, `class_incremental`, `from_indices` or `load`.
+    Build one with `si_blurry`, `private_classes`, `class_incremental`, `domain_incremental`,
+    `from_indices` or `load`.
 
     Attributes
     ----------
@@ -39,6 +43,12 @@ class Scenario:
         The default seed of runs on it.
     notes : tuple of str
         What a reader must know about the split.
+    parameters : dict
+        The keywords that drew it, without the data and the seed. Empty for a split of your own.
+    relabelled : dict
+        By training row, the wrong label that `label_noise` gave it. `data` keeps the true one.
+    train_y : ndarray
+        The training labels as the clients have them, with those wrong ones.
 
     Examples
     --------
@@ -55,10 +65,13 @@ class Scenario:
     evaluation: Evaluation
     seed: int = 0
     notes: tuple[str, ...] = ()
+    parameters: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    relabelled: Mapping[int, Any] = field(default_factory=dict, repr=False)
 
     si_blurry = classmethod(blurry.si_blurry)
     private_classes = classmethod(private.private_classes)
     class_incremental = classmethod(incremental.class_incremental)
+    domain_incremental = classmethod(incremental.domain_incremental)
     from_indices = classmethod(indices.from_indices)
 
     def __post_init__(self) -> None:
@@ -76,6 +89,10 @@ class Scenario:
                         f"Task {task} of {self.tasks} has no test rows{whose}, so its accuracy "
                         f"is undefined. Use fewer tasks, or add test rows of its classes.{hint}"
                     )
+        notes = [note for note in self.notes if note != SHARED_TEST_ROWS]
+        if not self.evaluation.local_models and not are_disjoint(self.test):
+            notes.append(SHARED_TEST_ROWS)
+        object.__setattr__(self, "notes", tuple(notes))
 
     @property
     def tasks(self) -> int:
@@ -85,23 +102,20 @@ class Scenario:
     def clients(self) -> int:
         return len(self.train[0])
 
+    @cached_property
+    def train_y(self) -> np.ndarray:
+        labels = self.data.train_y.copy()
+        labels[list(self.relabelled)] = list(self.relabelled.values())
+        return labels
+
     @property
     def fingerprint(self) -> str:
-        return _digest([self.train, self.test])
+        """The SHA-256 of the row numbers, and of the wrong labels if there are any."""
+        return files.digest([self.train, self.test, *sorted(self.relabelled.items())])
 
     def save(self, path: StrPath) -> None:
         """Write the row numbers to `path` as JSON, which any framework can read."""
-        record = {
-            "format": FORMAT,
-            "dataset": self.data.name,
-            "labels": _label_digest(self.data),
-            "seed": self.seed,
-            "evaluation": self.evaluation.name,
-            "train": self.train,
-            "test": self.test,
-        }
-        with atomic(path) as scratch:
-            scratch.write_text(_to_json(record), encoding="utf-8")
+        files.write(self, path)
 
     @classmethod
     def load(cls, path: StrPath, data: Dataset) -> "Scenario":
@@ -129,35 +143,4 @@ class Scenario:
         ...     fclkit.Scenario.load(f"{folder}/split.json", data).tasks
         2
         """
-        check_data(data)
-        try:
-            record = json.loads(Path(path).read_bytes())
-            train = list(record["train"])
-            test = None if record.get("test") is None else list(record["test"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise FclkitError(
-                f"{path} is not a scenario ({error}). Give a JSON object whose "
-                '"train" holds rows by task and client.'
-            ) from None
-        if record.get("format", FORMAT) != FORMAT:
-            raise FclkitError(f"{path} has format {record['format']}. Upgrade fclkit to read it.")
-        # The first release read a table's label 1.0 as text, which is now the number 1.
-        as_floats = _digest([np.char.add(y.astype(str), ".0") for y in (data.train_y, data.test_y)])
-        if record.get("labels", as_floats) not in (_label_digest(data), as_floats):
-            raise FclkitError(
-                f"{path} indexes the rows of {record.get('dataset')}, and those of {data.name} "
-                "have other labels or another order. Load the data that it was saved with."
-            )
-        return cls.from_indices(data, train, test, record.get("seed", 0), record.get("evaluation"))
-
-
-def _to_json(value: Any) -> str:
-    return json.dumps(value, default=lambda array: array.tolist(), separators=(",", ":"))
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(_to_json(value).encode()).hexdigest()
-
-
-def _label_digest(data: Dataset) -> str:
-    return _digest([data.train_y, data.test_y])
+        return files.read(cls, path, data)

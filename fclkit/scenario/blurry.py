@@ -1,19 +1,18 @@
 """AFCL's scenario."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fclkit import partition as cut
-from fclkit._utils.checks import Clients, Tasks, check
+from fclkit._utils.checks import Tasks, check
 from fclkit.data.dataset import Dataset
 from fclkit.metrics import afcl
-from fclkit.scenario.common import check_data, count_tasks, rows_of_classes
+from fclkit.scenario.clients import ClientOptions, awkward, deal, deal_by
+from fclkit.scenario.common import check_data, count_tasks, plain, rows_of_classes
 
 if TYPE_CHECKING:
     from fclkit.scenario import Scenario
-
-Partition = Literal["dirichlet", "per-class", "iid"]
 
 
 def si_blurry(
@@ -26,6 +25,7 @@ def si_blurry(
     blurry: float = 0.1,
     partition: str = "dirichlet",
     seed: int = 0,
+    **options: Any,
 ) -> "Scenario":
     """AFCL's B.1: Si-Blurry tasks, each shared out among the clients by `partition`.
 
@@ -46,10 +46,12 @@ def si_blurry(
         The share of classes that stay in their home task whole.
     blurry : float, default=0.1
         The share of its rows that each other class sends to the other tasks, at random.
-    partition : {"dirichlet", "per-class", "iid"}, default="dirichlet"
-        Which function of `fclkit.partition` shares a task out.
+    partition : {"dirichlet", "per-class", "iid", "classes", "domain"}, default="dirichlet"
+        How a task is shared out: see `class_incremental`.
     seed : int, default=0
         The same seed gives the same split.
+    **options
+        The keywords of `class_incremental` from `classes_per_client` on.
 
     Returns
     -------
@@ -64,7 +66,7 @@ def si_blurry(
     (2, 3, 'afcl')
     """
     check_data(data)
-    check("partition", partition, Partition)
+    how = ClientOptions.checked(partition=partition, **options)
     labels, notes = data.train_y, []
     if data.train_task is None:
         by_task, homes = cut.si_blurry_homes(
@@ -82,24 +84,10 @@ def si_blurry(
             test = [np.flatnonzero(data.test_task == name) for name in names]
         notes.append("Tasks come from the data's task column, not from Si-Blurry.")
 
-    if data.train_client is None:
-        seeds = cut.seeded(seed).integers(2**32, size=len(by_task))
-        train = [
-            [rows[part] for part in _share(labels[rows], partition, clients, alpha, own_seed)]
-            for rows, own_seed in zip(by_task, seeds, strict=True)
-        ]
+    if data.train_client is None or how.partition == "domain":
+        train = deal(data, by_task, clients, alpha, how, seed)
     else:
-        names, owner = np.unique(data.train_client, return_inverse=True)
-        check("The number of values in the client column", len(names), Clients)
-        train = [[rows[owner[rows] == k] for k in range(len(names))] for rows in by_task]
+        train = deal_by(data.train_client, by_task, "client")
         notes.append("Clients come from the data's client column, so α plays no part.")
-    return cls(data, train, test, afcl.EVALUATION, seed, tuple(notes))
-
-
-def _share(
-    labels: np.ndarray, partition: str, clients: int, alpha: float, seed: int
-) -> list[np.ndarray]:
-    if partition == "iid":
-        return cut.iid(labels, clients, seed)
-    scheme = cut.dirichlet if partition == "dirichlet" else cut.per_class_dirichlet
-    return scheme(labels, clients, alpha, seed)
+    given = plain(tasks=len(train), clients=clients, alpha=alpha, disjoint=disjoint, blurry=blurry)
+    return awkward(cls(data, train, test, afcl.EVALUATION, seed, tuple(notes), given), how, seed)

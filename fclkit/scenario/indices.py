@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pandas import MultiIndex
 
 from fclkit import metrics
 from fclkit._utils.checks import Seed, Tasks, check
 from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
-from fclkit.scenario.common import check_data, rows_of_classes
+from fclkit.scenario.common import check_data
 
 if TYPE_CHECKING:
     from fclkit.scenario import Scenario
@@ -34,7 +35,8 @@ def from_indices(
         `train[task][client]` lists rows of `data.train_x`. `train[task]` alone is one client.
     test : sequence, optional
         `test[task]`, or `test[task][client]`, lists rows of `data.test_x`. By default a task is
-        tested on the test rows of the classes that it trains on.
+        tested on the classes that it trains on, and within its own domains or values of the task
+        column if the data has those. If two tasks share a test row, the metrics by task are None.
     seed : int, default=0
         The default seed of runs on it.
     evaluation : {"afcl", "fedae", "bench"}, optional
@@ -64,7 +66,7 @@ def from_indices(
         for t, task in enumerate(train)
     ]
     if test is None:
-        tests = [rows_of_classes(data, data.train_y[np.concatenate(task)]) for task in holdings]
+        tests = [_test_rows_like(data, np.concatenate(task)) for task in holdings]
     else:
         tests = [_rows(task, len(data.test_y), f"test[{t}]") for t, task in enumerate(test)]
     if len(tests) != len(holdings):
@@ -86,6 +88,18 @@ def from_indices(
         form = "test[task][client]" if chosen.local_models else "test[task]"
         raise FclkitError(f"The evaluation {chosen.name} needs its test rows as {form}.")
     return cls(data, holdings, tests, chosen, check("seed", seed, Seed))
+
+
+def _test_rows_like(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    """The test rows that agree with one of these training rows in class, domain and task."""
+    pairs = [
+        (data.train_y, data.test_y),
+        (data.train_domain, data.test_domain),
+        (data.train_task, data.test_task),
+    ]
+    known = [(train[rows], test) for train, test in pairs if train is not None and test is not None]
+    trained, tested = (MultiIndex.from_arrays(part) for part in zip(*known, strict=True))
+    return np.flatnonzero(tested.isin(trained))
 
 
 def _nested(value: Any) -> bool:

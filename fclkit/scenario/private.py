@@ -11,7 +11,7 @@ from fclkit._utils.checks import Clients, Count, Positive, Share, Whole, check
 from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
 from fclkit.metrics import fedae
-from fclkit.scenario.common import check_data, count_tasks, rows_of_classes
+from fclkit.scenario.common import check_data, count_tasks, plain, rows_of_classes
 
 if TYPE_CHECKING:
     from fclkit.scenario import Scenario
@@ -110,7 +110,9 @@ def private_classes(
     test = [[rows_of_classes(data, classes[own]) for own in task] for task in plan]
     unused = data.train_task is not None or data.train_client is not None
     note = "This scenario needs both a task and a client column, so it ignores the one given."
-    return cls(data, train, test, fedae.EVALUATION, seed, (note,) if unused else ())
+    given = plain(tasks=len(train), clients=clients, alpha=alpha, floor=floor, overlap=overlap)
+    given |= plain(public=public, per_task=per_task)
+    return cls(data, train, test, fedae.EVALUATION, seed, (note,) if unused else (), given)
 
 
 def check_floor(floor: float, clients: int) -> None:

@@ -7,21 +7,47 @@ from typing import Any
 import pandas as pd
 
 import fclkit
+from fclkit.errors import FclkitError
 from fclkit.reporting import notebooks, records
+from fclkit.reporting.parameters import DEFAULTS
 from fclkit.scenario import Scenario, incremental
+from fclkit.scenario.clients import ClientOptions, awkward
 from fclkit.workbook.lessons import experiments
 
 FOLDER = notebooks.COMMITTED / "bench"
 
 
 def scenario(p: SimpleNamespace) -> Scenario:
+    """The split that `p` asks for. What plays no part is cleared from `p`, which gets stored."""
+    how = {name: getattr(p, name) for name in ClientOptions.model_fields}
+    options = ClientOptions.checked(**how)
     data = experiments.load(p)
-    if not p.split:
+    if p.split:
+        _refuse(p, "split=", "scenario", "domain_order", "partition")
+        saved = incremental.as_benchmark(Scenario.load(p.split, data))
+        made = awkward(saved, options, p.seed)
+        p.alpha = p.class_order = None
+    elif p.scenario == "domain":
+        made = Scenario.domain_incremental(data, p.clients, p.alpha, p.domain_order, p.seed, **how)
+        if p.tasks != made.tasks:
+            _refuse(p, "scenario=domain", "tasks")
+        p.class_order = None
+    else:
+        _refuse(p, "scenario=class", "domain_order")
         tasks = p.tasks or incremental.usual_tasks(data)
-        return Scenario.class_incremental(data, tasks, p.clients, p.alpha, p.class_order, p.seed)
-    saved = incremental.as_benchmark(Scenario.load(p.split, data))
-    p.clients, p.alpha, p.class_order = saved.clients, None, None  # the file decides
-    return saved
+        made = Scenario.class_incremental(
+            data, tasks, p.clients, p.alpha, p.class_order, p.seed, **how
+        )
+    p.clients = made.clients
+    if p.partition not in ("per-class", "dirichlet"):
+        p.alpha = None
+    return made
+
+
+def _refuse(p: SimpleNamespace, choice: str, *names: str) -> None:
+    for name in names:
+        if getattr(p, name) != DEFAULTS["bench"][name]:
+            raise FclkitError(f"{name} plays no part beside {choice}. Leave one of them out.")
 
 
 def usual_runs() -> dict[str, dict[str, Any]]:
