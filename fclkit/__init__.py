@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fclkit import partition, plots
-    from fclkit.closed_form.estimator import AFCL
     from fclkit.data.dataset import Dataset
     from fclkit.data.loading import load
     from fclkit.errors import FclkitError
+    from fclkit.estimator import AFCL
     from fclkit.experiment.running import run
     from fclkit.method import Method
     from fclkit.metrics.paired import compare
@@ -34,7 +34,7 @@ __all__ = [
 
 # Importing torch takes seconds, which `fclkit --help` should not pay.
 _HOMES = {
-    "AFCL": "closed_form.estimator",
+    "AFCL": "estimator",
     "Dataset": "data.dataset",
     "FclkitError": "errors",
     "Method": "method",

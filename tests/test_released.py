@@ -1,4 +1,7 @@
-"""Files that the first release wrote, from made-up rows, and what it then predicted with them."""
+"""Files that earlier releases wrote, from made-up rows, and what they then predicted with them.
+
+Those of 0.2 are in a folder of that name, and the others are of 0.1.
+"""
 
 import json
 import shutil
@@ -12,7 +15,11 @@ import fclkit
 from fclkit import AFCL, Scenario, workbook
 
 RELEASED = Path(__file__).with_name("released")
-EXPECTED = json.loads((RELEASED / "expected.json").read_text(encoding="utf-8"))
+EXPECTED = {
+    folder + name: expected
+    for folder in ("", "0.2/")
+    for name, expected in json.loads((RELEASED / folder / "expected.json").read_bytes()).items()
+}
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +55,26 @@ def test_a_model_still_knows_its_uploads(cli, name):
     cli.ok(f"server --remove south.upload --gamma 1 --out {name}")
     np.testing.assert_allclose(AFCL.load(name).coef_, AFCL.load("python.model").coef_, atol=1e-6)
     assert b"peaks" not in Path(name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("afcl", ""), ("exact", "--grid 16"), ("plus", "--method afcl-plus")]
+)
+def test_an_upload_of_0_2_is_known_and_can_be_removed(cli, name, options):
+    model = f"0.2/{name}.model"
+    cli.ok(f"client north.csv --min-rows 1 {options} --out north.up")
+    assert "Added 0" in cli.ok(f"server north.up 0.2/{name}-south.upload --out {model}").stderr
+    cli.ok(f"server --remove 0.2/{name}-south.upload --out {model}")
+    cli.ok("server north.up --out fresh")
+    left, fresh, x = AFCL.load(model), AFCL.load("fresh"), pd.read_csv("new.csv").iloc[:, :3]
+    np.testing.assert_allclose(left.decision_function(x), fresh.decision_function(x), atol=1e-9)
+    assert name != "exact" or left.fingerprint_ == fresh.fingerprint_
+
+
+def test_rows_that_0_2_added_in_python_do_not_count_again():
+    model, new = AFCL.load("0.2/python.model"), pd.read_csv("new.csv")
+    model.partial_fit(new.iloc[:, :3], new["label"].astype(int))
+    assert model.fingerprint_ == EXPECTED["0.2/python.model"]["fingerprint"]
 
 
 def test_a_new_upload_joins_its_classes_and_frees_it_of_units(cli):

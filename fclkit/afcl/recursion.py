@@ -1,6 +1,6 @@
 """AFCL's protocol as its supplement prints it, explicit inverses and all.
 
-Read it beside the paper. For work, `fclkit.AFCL` gives the same model sooner and more exactly.
+Read it beside the paper. `sums.py` gives the same model sooner and more exactly.
 """
 
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.linalg import inv
 
-from fclkit.closed_form.heads import regularised
-from fclkit.closed_form.statistics import require_finite
+from fclkit.afcl.sums import regularised, require_finite
 
 
 @dataclass(frozen=True)
-class Upload:
+class LocalModel:
+    """What a virtual client uploads."""
+
     W_known: Tensor  # Ŵ: (width, all classes that the server has met)
     W_new: Tensor  # W̌: (width, classes that this client is the first to bring)
     R: Tensor  # FᵀF + γI
@@ -44,7 +45,7 @@ def one_hot(y: np.ndarray, labels: Sequence[Any], like: Tensor) -> Tensor:
     return torch.from_numpy(Y).to(like)
 
 
-def train_client(F: Tensor, y: np.ndarray, known: Sequence[Any], gamma: float) -> Upload:
+def train_client(F: Tensor, y: np.ndarray, known: Sequence[Any], gamma: float) -> LocalModel:
     """Eq. 15, once for the known classes and once for the new ones, in the precision of F."""
     new = register(known, y)
     gram = F.T @ F
@@ -53,10 +54,10 @@ def train_client(F: Tensor, y: np.ndarray, known: Sequence[Any], gamma: float) -
     R_inverse = inv(R)
     W_known = R_inverse @ (F.T @ one_hot(y, known, F))
     W_new = R_inverse @ (F.T @ one_hot(y, new, F))
-    return Upload(W_known, W_new, R, new)
+    return LocalModel(W_known, W_new, R, new)
 
 
-def aggregate(server: Knowledge | None, upload: Upload) -> Knowledge:
+def aggregate(server: Knowledge | None, upload: LocalModel) -> Knowledge:
     """Eq. 32 for the first client, and Eqs. 29-30 for each later one."""
     if server is None:
         return Knowledge(upload.W_new, upload.R, 1, upload.new)

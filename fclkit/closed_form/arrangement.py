@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fclkit.closed_form.statistics import Statistics
+from fclkit.afcl.sums import Statistics
 from fclkit.closed_form.triangles import pack, unpack
 from fclkit.data.names import canonical
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fclkit.closed_form.heads import EPSILON, Linear, log_priors
-from fclkit.closed_form.statistics import Statistics
+from fclkit.afcl.sums import EPSILON, Linear, Statistics
+from fclkit.closed_form import heads
 from fclkit.closed_form.triangles import pack, unpack
 
 # Chosen on held-out training rows of CIFAR-100: see docs/beyond.md.
@@ -24,7 +24,7 @@ def raised_by(statistics: Statistics) -> Tensor:
     spread = spread.maximum(1e-6 * squares)  # rounding must not pass for a spread
     if not spread.any():
         return torch.ones_like(spread)
-    typical, rows = spread[spread > 0].median(), int(counts.sum())
+    typical, rows = spread[spread > 0].median(), round(counts.sum().item())
     # Rounding grows with the rows, and would leave a constant column with a negative variance.
     rounding = len(spread) * rows * EPSILON * squares
     return (SHRINKAGE * len(spread) / rows * spread.maximum(typical)).maximum(rounding)
@@ -38,8 +38,7 @@ def shared(statistics: Statistics) -> Linear:
 
 def discriminant(statistics: Statistics, means: Tensor, factor: Tensor) -> Linear:
     """The same, from the means and the covariance's Cholesky factor."""
-    weights = torch.cholesky_solve(means.T, factor).T
-    return Linear(weights, log_priors(statistics) - (weights * means).sum(dim=1) / 2)
+    return heads.discriminant(statistics, torch.cholesky_solve(means.T, factor).T)
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Gaussians:
         narrow = discriminant(statistics, means, torch.linalg.cholesky(covariance))
         weights = REST * (first.weights - pad(narrow.weights, (0, statistics.width - width)))
         assert first.biases is not None and narrow.biases is not None  # a discriminant has them
-        biases = REST * (first.biases - narrow.biases).nan_to_num(0) + log_priors(statistics)
+        biases = REST * (first.biases - narrow.biases).nan_to_num(0) + heads.log_priors(statistics)
 
         factors, common = [], (1 - OWN) * covariance
         for at, count in enumerate(statistics.counts.clamp(min=1).tolist()):
@@ -89,7 +88,7 @@ class Gaussians:
 
 def moments(statistics: Statistics) -> tuple[Tensor, Tensor]:
     """The classes' means, and their shared covariance with its diagonal raised."""
-    means = statistics.sums / statistics.counts.clamp(min=1)[:, None]
+    means = heads.class_means(statistics)
     scatter = statistics.gram.addmm(means.T, statistics.sums, alpha=-1)
     scatter.diagonal().add_(raised_by(statistics))
     return means, scatter.div_(statistics.counts.sum().clamp(min=1))

@@ -1,14 +1,12 @@
-"""Classifiers that are solved from summed statistics alone."""
+"""Other classifiers that AFCL's sums give, and two changes that the server can make to the sums."""
 
-from typing import NamedTuple, Protocol
+from dataclasses import replace
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from fclkit.closed_form.statistics import Statistics
-from fclkit.errors import FclkitError
-
-EPSILON = torch.finfo(torch.float64).eps
+from fclkit.afcl.sums import Linear, Statistics, solve
 
 
 class Head(Protocol):
@@ -16,65 +14,51 @@ class Head(Protocol):
         """(rows, classes), in the order of the statistics' labels."""
 
 
-class Linear(NamedTuple):
-    weights: Tensor  # (classes, width)
-    biases: Tensor | None = None
-
-    def scores(self, x: Tensor) -> Tensor:
-        scores = x @ self.weights.T
-        return scores if self.biases is None else scores + self.biases
-
-
-def ridge(statistics: Statistics, gamma: float) -> Linear:
-    """Eq. 15, transposed: the weights are ((FᵀF + γI)⁻¹ FᵀY)ᵀ."""
-    return Linear(solve(statistics.gram, gamma, statistics.sums.T).T)
-
-
-def lda(statistics: Statistics, gamma: float) -> Linear:
+def lda(total: Statistics, gamma: float) -> Linear:
     """Gaussian classes with one covariance; γ is added to their scatter."""
-    counts = statistics.counts.double()
-    means = statistics.sums / counts[:, None]
-    scatter = statistics.gram - means.T @ statistics.sums
-    weights = counts.sum() * solve(scatter, gamma, means.T).T
-    return Linear(weights, log_priors(statistics) - (weights * means).sum(dim=1) / 2)
+    means = class_means(total)
+    scatter = total.gram - means.T @ total.sums
+    return discriminant(total, total.rows * solve(scatter, gamma, means.T).T)
 
 
-def nearest_mean(statistics: Statistics) -> Linear:
-    means = statistics.sums / statistics.counts[:, None]
+def discriminant(total: Statistics, weights: Tensor) -> Linear:
+    """Gaussian log-likelihoods, from `weights`: the class means times the inverse covariance."""
+    means = class_means(total)[:, : weights.shape[1]]
+    return Linear(weights, log_priors(total) - (weights * means).sum(dim=1) / 2)
+
+
+def nearest_mean(total: Statistics) -> Linear:
+    means = class_means(total)
     return Linear(means, -means.square().sum(dim=1) / 2)
 
 
-def log_priors(statistics: Statistics) -> Tensor:
-    return (statistics.counts.double() / statistics.counts.sum().clamp(min=1)).log()
+def class_means(total: Statistics) -> Tensor:
+    return total.sums / total.counts.clamp(min=1)[:, None]
 
 
-def solve(gram: Tensor, gamma: float, right: Tensor) -> Tensor:
-    """(gram + γI)⁻¹ right, by Cholesky."""
-    factor, failed = torch.linalg.cholesky_ex(regularised(gram, gamma))
-    if failed:
-        raise singular(gamma)
-    return torch.cholesky_solve(right, factor)
+def log_priors(total: Statistics) -> Tensor:
+    return (total.counts.double() / max(total.rows, 1)).log()
 
 
-def regularised(gram: Tensor, gamma: float) -> Tensor:
-    """gram + γI, refused if it is singular to float64's precision."""
-    matrix = gram.clone()
-    matrix.diagonal().add_(gamma)
-    tolerance = len(matrix) * EPSILON
-    # Rounding can carry a factorisation through a singular matrix. So where γ is too small to
-    # rule one out, look at the eigenvalues, with every feature brought to one scale.
-    if gamma <= tolerance * matrix.diagonal().max():
-        scale = matrix.diagonal().double().rsqrt()
-        if not scale.isfinite().all():
-            raise singular(gamma)
-        spectrum = torch.linalg.eigvalsh(scale[:, None] * matrix * scale)
-        if spectrum[0] <= tolerance * spectrum[-1]:
-            raise singular(gamma)
-    return matrix
+def with_ones(total: Statistics) -> Statistics:
+    """The sums of the same rows with a last column of ones, whose weight is an intercept."""
+    sums = torch.column_stack([total.sums, total.counts])
+    gram = torch.block_diag(total.gram, total.gram.new_zeros(()))
+    gram[-1] = gram[:, -1] = sums.sum(dim=0)
+    return replace(total, gram=gram, sums=sums)
 
 
-def singular(gamma: float) -> FclkitError:
-    return FclkitError(
-        f"The system is singular at gamma={gamma:g}: some features are combinations of others, "
-        "as they must be with fewer rows than features. Raise gamma (γ), the ridge penalty."
-    )
+def balance(total: Statistics) -> Statistics:
+    """The sums that these rows would have if every class were of the same size.
+
+    Each class keeps its mean. FᵀF does not tell the classes' scatters apart, so their sum stays
+    as it is. That is weighted least squares if all classes have the same covariance.
+    """
+    held = total.counts > 0
+    counts = held.double() * total.rows / held.sum().clamp(min=1)
+    weights = counts / total.counts.clamp(min=1)
+    sums = total.sums * weights[:, None]
+    gram = total.gram.addmm(class_means(total).T, sums - total.sums)
+    classes = zip(total.squares.items(), weights, strict=False)
+    squares = {label: own * weight for (label, own), weight in classes}
+    return Statistics(gram, sums, counts, total.labels, squares)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from fclkit.closed_form.statistics import Statistics
+from fclkit.afcl.sums import Statistics
 from fclkit.closed_form.triangles import pack, unpack
 
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fclkit.closed_form.heads import solve
-from fclkit.closed_form.statistics import Statistics
+from fclkit.afcl.sums import Statistics, solve
 from fclkit.errors import FclkitError
 
 

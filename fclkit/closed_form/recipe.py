@@ -1,96 +1,140 @@
-"""A closed-form recipe: a feature map, the sums that a client sends, and a head."""
+"""A recipe is a feature map, the sums that a client sends, and the head that they give.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+The estimator, the experiments and the sites all use these. `Recipe` itself is AFCL.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from fclkit._utils import limits
-from fclkit.closed_form import heads, units
-from fclkit.closed_form.accumulation import ROWS_AT_ONCE, Accumulator
-from fclkit.closed_form.grid import Grid
+from fclkit._utils.checks import Count, check
+from fclkit.afcl import sums
+from fclkit.afcl.sums import Linear, Statistics
+from fclkit.closed_form import blocks, gaussians, heads, sketches, units
+from fclkit.closed_form.grid import Grid, Limit
 from fclkit.closed_form.penalty import best_gamma
-from fclkit.closed_form.statistics import Squares, Statistics, added, with_ones
 from fclkit.closed_form.triangles import pack, packed_size
-from fclkit.errors import FclkitError
+from fclkit.closed_form.units import Columns
+from fclkit.errors import FclkitError, unknown
 
-# The names of a table's columns, which are standardised, or None for features that are not.
-Table = Sequence[str] | None
+ROWS_AT_ONCE = 4096  # bounds the float64 copy
 
 
 class Solution(NamedTuple):
     gamma: float | None  # as a number, if the recipe has one
     head: heads.Head  # its classes are in the order of the statistics' labels
 
-    @property
-    def linear(self) -> heads.Linear | None:
-        """The head as weights and biases on the recipe's features, if it has that form."""
-        if isinstance(self.head, units.Standardised) and isinstance(self.head.head, heads.Linear):
-            return self.head.linear()
-        return self.head if isinstance(self.head, heads.Linear) else None
 
-
+@dataclass(frozen=True)
 class Recipe:
-    """A subclass gives the head. By default, rows are summed as they are into FᵀF and YᵀF."""
+    """AFCL: rows are summed as they are, and the head is ridge regression."""
 
-    name: str
-    gamma: float | str | None = None  # None if the head has no γ
-    grid: float | None = None
-    blocks: Mapping[str, int] = {}  # their widths, if rows are a ResNet's inner blocks
+    blocks: Mapping[str, int] = field(default_factory=dict)  # the widths of a ResNet's inner blocks
+    grid: float | None = None  # a bound on the features, which are then rounded for exact sums
+
+    name: ClassVar[str] = "afcl"
+    has_gamma: ClassVar[bool] = True
 
     def features(self, x: Tensor) -> Tensor:
         """The feature map, in float64. A row's features must depend on that row alone."""
         return x.double()
 
+    def summarise(self, x: Tensor, y: np.ndarray, columns: Columns = None) -> Statistics:
+        """A client's message, from its (rows, width) features and their labels."""
+        width = self.width(x.shape[1])
+        self.check_size(width, len(np.unique(y)))
+        if columns:
+            units.require_spread(x, columns)
+        starts = range(ROWS_AT_ONCE, len(y), ROWS_AT_ONCE)
+        pieces: Any = zip(x.split(ROWS_AT_ONCE), np.split(y, starts), strict=True)
+        if self.class_size(width):  # sorted, so that a class is in few of the pieces
+            by_class = np.split(np.argsort(y, kind="stable"), starts)
+            pieces = ((x[torch.from_numpy(rows)], y[rows]) for rows in by_class)
+        total = reduce(sums.add, (self._summarise_piece(*piece, columns) for piece in pieces))
+        self.require_exact(total)
+        return total
+
+    def _summarise_piece(self, x: Tensor, y: np.ndarray, columns: Columns) -> Statistics:
+        F = self.rounded_features(x, columns)
+        total = sums.summarise(F, y)
+        if not (len(y) and self.class_size(total.width)):
+            return total
+        squares = map(self.class_square, F.split(total.counts.tolist()))
+        return replace(total, squares=dict(zip(total.labels.tolist(), squares, strict=True)))
+
+    def solve(
+        self, total: Statistics, gamma: float | str, columns: Columns = None, balanced: bool = False
+    ) -> Solution:
+        self.require_exact(total)
+        total = heads.balance(total) if balanced else total
+        if columns is None:
+            return self.head(total, gamma, is_centred=False)
+        gaps, scale, total = units.standardised(total, columns)
+        chosen, head = self.head(total, gamma, is_centred=True)
+        return Solution(chosen, units.Standardised(gaps, scale, head))
+
+    def head(self, total: Statistics, gamma: float | str, is_centred: bool) -> Solution:
+        """On centred columns there is an intercept, which is each class's share of the rows."""
+        if isinstance(gamma, str):
+            gamma = best_gamma(heads.with_ones(total) if is_centred else total)
+        shares = total.counts.double() / max(total.rows, 1) if is_centred else None
+        return Solution(gamma, Linear(sums.ridge(total, gamma).weights, shares))
+
+    def rounded_features(self, x: Tensor, columns: Columns = None) -> Tensor:
+        """The rows as they enter the sums. Only these are rounded, so any row can be predicted."""
+        F = self.features(x)
+        if self.step:
+            F = (F / self.step).round_().mul_(self.step)
+        if not self.grid:
+            return F
+        noun = "feature" if self.takes_rows_as_given else "feature's root"
+        rounded = Grid(self.grid).rounded(F, noun)
+        if columns:
+            Grid(self.grid).require_fine(F, rounded, columns)
+        return rounded
+
     def class_width(self, width: int) -> int:
         """How many of the first features have an FᵀF for each class too."""
         return 0
 
-    def class_sums(self, rows: Tensor) -> Tensor:
-        """What is summed for each class beside its rows, as one vector. It may be empty."""
-        first = rows[:, : self.class_width(rows.shape[1])]
-        return pack(first.T @ first)
+    def class_square(self, F: Tensor) -> Tensor:
+        """A class's entry in `Statistics.squares`, from its own rows."""
+        return pack(sums.gram(F[:, : self.class_width(F.shape[1])]))
 
     def class_size(self, width: int) -> int:
-        return packed_size(self.class_width(width))
+        """The length of that entry, or 0 if the recipe has none."""
+        return packed_size(first) if (first := self.class_width(width)) else 0
 
     def probe(self, width: int, device: torch.device) -> Tensor | None:
-        """Ω, if the sums of a class are the sketch ΩᵀFᵀF."""
+        """Ω, if that entry is the sketch ΩᵀFᵀF."""
         return None
 
     @property
     def step(self) -> float | None:
-        """If the recipe itself rounds features to its multiples. Uploads then hold integers."""
+        """Set if the recipe rounds features to multiples of it. Uploads then hold integers."""
         return None
 
     @property
     def is_exact(self) -> bool:
         return bool(self.grid or self.step)
 
-    def head(self, total: Statistics, gamma: float) -> heads.Head:
-        raise NotImplementedError
-
-    def centred_head(self, total: Statistics, gamma: float) -> heads.Head:
-        """The head for a table, whose standardised columns have mean 0."""
-        return self.head(total, gamma)
-
-    def __str__(self) -> str:
-        grid = "no grid" if self.grid is None else f"the grid ±{self.grid:g}"
-        return f"{self.name}{' on inner blocks' if self.blocks else ''} with {grid}"
-
     @property
     def takes_rows_as_given(self) -> bool:
         return type(self).features is Recipe.features
 
     def width(self, given: int) -> int:
-        """Of the sums, for rows of the given width."""
+        """The width of the sums, for rows of the given width."""
         return self.features(torch.zeros(0, given)).shape[1]
 
     def given_width(self, width: int) -> int:
-        """Of the rows, for sums of this width."""
+        """The width of the rows, for sums of this width."""
         return sum(self.blocks.values()) or width
 
     def check_size(self, width: int, classes: int) -> None:
@@ -103,81 +147,88 @@ class Recipe:
                 f"Use {'afcl-plus-light' if self.step else 'afcl-compact'}, which sends less."
             )
 
-    def require_exact(self, statistics: Statistics) -> None:
+    def require_exact(self, total: Statistics) -> None:
         if self.grid:
-            Grid(self.grid).require_exact(statistics.diagonal)
+            Grid(self.grid).require_exact(total.diagonal)
 
-    def summed(self, x: Tensor, table: Table = None) -> Tensor:
-        """The rows as they enter the sums. Only these are rounded, so any row can be predicted."""
-        rows = self.features(x)
-        if self.step:
-            rows = (rows / self.step).round_().mul_(self.step)
-        if not self.grid:
-            return rows
-        rounded = Grid(self.grid).rounded(
-            rows, "feature" if self.takes_rows_as_given else "feature's root"
-        )
-        if table:
-            Grid(self.grid).require_fine(rows, rounded, table)
-        return rounded
-
-    def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Statistics:
-        """A client's message, from its (rows, width) features and their labels."""
-        empty = RunningSums.empty(self, x.shape[1], x.device)
-        return empty.plus(x, y, np.unique(y), table).statistics()
-
-    def solve(self, total: Statistics, gamma: float | str | None, table: Table = None) -> Solution:
-        self.require_exact(total)
-        if table is not None:
-            gaps, scale, total = units.standardised(total, table)
-        if self.gamma is None:
-            gamma = None
-        elif isinstance(gamma, str):
-            gamma = best_gamma(total if table is None else with_ones(total))
-        if table is None:
-            return Solution(gamma, self.head(total, gamma or 0.0))
-        head = self.centred_head(total, gamma or 0.0)
-        return Solution(gamma, units.Standardised(gaps, scale, head))
+    def __str__(self) -> str:
+        grid = "no grid" if self.grid is None else f"the grid ±{self.grid:g}"
+        return f"{self.name}{' on inner blocks' if self.blocks else ''} with {grid}"
 
 
-@dataclass(frozen=True, eq=False)
-class RunningSums:
-    """A recipe's sums while rows still arrive."""
+class Light(Recipe):
+    """Gaussian classes with one covariance, on a ResNet's inner blocks where the data has them."""
 
-    recipe: Recipe
-    accumulator: Accumulator
-    squares: Squares
+    name, has_gamma = "afcl-plus-light", False
 
-    @classmethod
-    def empty(cls, recipe: Recipe, given: int, device: torch.device) -> "RunningSums":
-        recipe.check_size(width := recipe.width(given), 0)
-        return cls(recipe, Accumulator.empty(width, device), {})
+    def features(self, x: Tensor) -> Tensor:
+        return blocks.features(x, self.blocks)
 
-    def plus(self, x: Tensor, y: np.ndarray, labels: np.ndarray, table: Table) -> "RunningSums":
-        """New sums with these rows too. `labels` is sorted, and holds theirs and our own."""
-        recipe, accumulator, squares = self.recipe, self.accumulator, self.squares
-        recipe.check_size(accumulator.width, len(labels))
-        units.require_spread(x, table)
-        size = recipe.class_size(accumulator.width)
-        if recipe.takes_rows_as_given and not (recipe.grid or size):
-            return replace(self, accumulator=accumulator.plus(x, y, labels))  # saves a copy
-        by_class = np.argsort(y, kind="stable")  # so that a class is in few of the pieces
-        for piece in np.split(by_class, range(ROWS_AT_ONCE, len(y), ROWS_AT_ONCE)):
-            rows = recipe.summed(x[torch.from_numpy(piece)], table)
-            accumulator = accumulator.plus(rows, y[piece], labels)
-            if size:
-                held, counts = np.unique(y[piece], return_counts=True)
-                own = map(recipe.class_sums, rows.split(counts.tolist()))
-                squares = added(squares, dict(zip(held.tolist(), own, strict=True)))
-        if recipe.grid:
-            accumulator = accumulator.flushed()
-            recipe.require_exact(accumulator.statistics())
-        return RunningSums(recipe, accumulator, squares)
+    def head(self, total: Statistics, gamma: float | str, is_centred: bool) -> Solution:
+        return Solution(None, gaussians.shared(total))
 
-    def statistics(self) -> Statistics:
-        total = self.accumulator.statistics()
-        if not (size := self.recipe.class_size(total.width)):
-            return total
-        nothing = total.gram.new_zeros(size)  # of a class that was only announced
-        own = {name: self.squares.get(name, nothing).to(nothing) for name in total.labels.tolist()}
-        return replace(total, squares=own)
+
+class Plus(Light):
+    """The same, with a covariance for each class too."""
+
+    name = "afcl-plus"
+
+    def class_width(self, width: int) -> int:
+        return sum(self.blocks[name] for name in blocks.CLASSWISE) if self.blocks else width
+
+    def head(self, total: Statistics, gamma: float | str, is_centred: bool) -> Solution:
+        return Solution(None, gaussians.Gaussians.solve(total))
+
+
+class Compact(Light):
+    """Fewer columns, and a sketch of each class's covariance. Without blocks it is `Light`."""
+
+    name = "afcl-compact"
+
+    @property
+    def step(self) -> float | None:
+        return 2**-9 if self.blocks else None  # the features lie within ±1
+
+    def features(self, x: Tensor) -> Tensor:
+        return blocks.fewer_features(x, self.blocks) if self.blocks else super().features(x)
+
+    def probe(self, width: int, device: torch.device) -> Tensor | None:
+        if not self.blocks:
+            return None
+        *before, deepest = (self.blocks[name] for name in blocks.CLASSWISE)
+        return sketches.probe(width, slice(sum(before), sum(before) + deepest), device)
+
+    def class_square(self, F: Tensor) -> Tensor:
+        omega = self.probe(F.shape[1], F.device)
+        assert omega is not None  # without blocks, `class_size` is 0
+        return ((F @ omega).T @ F).flatten()
+
+    def class_size(self, width: int) -> int:
+        return width * min(sketches.RANK, self.blocks.get(blocks.CLASSWISE[-1], 0))
+
+    def solve(
+        self, total: Statistics, gamma: float | str, columns: Columns = None, balanced: bool = False
+    ) -> Solution:
+        # Blocks have no units, and a sketch cannot be standardised.
+        return super().solve(total, gamma, None if self.blocks else columns, balanced)
+
+    def head(self, total: Statistics, gamma: float | str, is_centred: bool) -> Solution:
+        omega = self.probe(total.width, total.gram.device)
+        if omega is None:
+            return super().head(total, gamma, is_centred)
+        return Solution(None, sketches.Sketched.solve(total, omega))
+
+
+RECIPES = {recipe.name: recipe for recipe in (Recipe, Compact, Plus, Light)}
+Widths = dict[str, Annotated[Count, Field(le=2**16)]]
+
+
+def named(method: Any = "afcl", blocks: Any = None, grid: Any = None) -> Recipe:
+    """The recipe that a user or a file asks for, checked."""
+    blocks = check("blocks", blocks, Widths | None) or {}
+    if not isinstance(method, str) or method not in RECIPES:
+        raise unknown("method", method, RECIPES)
+    recipe = RECIPES[method](blocks, check("grid", grid, Limit | None))
+    if blocks and recipe.takes_rows_as_given:
+        raise FclkitError(f"{method} reads no blocks. Use afcl-plus, or leave them out.")
+    return recipe

@@ -13,12 +13,12 @@ from torch.nn.functional import normalize
 
 from fclkit._utils.checks import Count, Gamma, NonNegative, Positive, Share
 from fclkit._utils.limits import MAX_WIDTH
+from fclkit.afcl.sums import Linear, Statistics, ridge, solve
 from fclkit.closed_form import heads
 from fclkit.closed_form.federated import ClosedForm
-from fclkit.closed_form.heads import Linear
 from fclkit.closed_form.methods import NearestMean
-from fclkit.closed_form.recipe import Solution, Table
-from fclkit.closed_form.statistics import Statistics, with_ones
+from fclkit.closed_form.penalty import best_gamma
+from fclkit.closed_form.recipe import Recipe
 from fclkit.closed_form.triangles import pack, unpack
 from fclkit.method import Setup, setting
 
@@ -28,7 +28,7 @@ class FedNCM(NearestMean):
 
     name, label = "fedncm", "FedNCM"
 
-    def head(self, total: Statistics, gamma: float) -> Linear:
+    def head(self, total: Statistics) -> Linear:
         return Linear(normalize(total.sums))
 
 
@@ -40,8 +40,8 @@ class Fed3R(ClosedForm):
     penalty: NonNegative = setting(0.01, "paper")
     bias: bool = setting(True, "paper")
 
-    def head(self, total: Statistics, gamma: float) -> Linear:
-        solved = heads.ridge(with_ones(total) if self.bias else total, self.penalty).weights
+    def head(self, total: Statistics) -> Linear:
+        solved = ridge(heads.with_ones(total) if self.bias else total, self.penalty).weights
         solved /= solved[:, : total.width].norm(dim=1, keepdim=True).clamp(min=1e-300)
         return Linear(solved[:, : total.width], solved[:, -1] if self.bias else None)
 
@@ -71,20 +71,28 @@ class FedCOF(NearestMean):
     takes = "standardised"
     shrinkage: Positive = setting(1.0, "paper")
 
-    def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Any:
-        return Means((super().summarise(x, y),))
+    def summarise(self, x: Tensor, y: np.ndarray) -> Any:
+        return Means((replace(super().summarise(x, y), gram=x.new_zeros(0)),))
 
-    def solve(self, total: Any, gamma: Any, table: Table = None) -> Solution:
+    def solve(self, total: Any) -> Linear:
         parts, total = total.parts, functools.reduce(operator.add, total.parts)
         labels = np.concatenate([part.labels for part in parts])
         codes = torch.from_numpy(np.searchsorted(total.labels, labels)).to(total.sums.device)
         sums, counts = (torch.cat([getattr(p, name) for p in parts]) for name in ("sums", "counts"))
-        apart = sums / counts[:, None] - (total.sums / total.counts[:, None])[codes]
+        apart = sums / counts[:, None] - heads.class_means(total)[codes]
         weights = (total.counts - 1).double() / (codes.bincount() - 1).clamp(min=1)
         overall = total.sums.sum(dim=0)
         gram = (apart.T * (counts * weights[codes])) @ apart + overall.outer(overall) / total.rows
         penalty = self.shrinkage * max(total.rows - len(total.labels), 1)
-        return Solution(None, Linear(normalize(heads.ridge(replace(total, gram=gram), penalty)[0])))
+        return Linear(normalize(ridge(replace(total, gram=gram), penalty).weights))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projected(Recipe):
+    projection: Tensor  # (the rows' width, projections)
+
+    def features(self, x: Tensor) -> Tensor:
+        return (x.to(self.projection) @ self.projection).relu_()
 
 
 @dataclass(eq=False, kw_only=True)
@@ -100,16 +108,12 @@ class RanPAC(ClosedForm):
     projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(2000)
     penalty: Gamma = setting("auto")
 
-    def start(self, setup: Setup) -> None:
+    def make_recipe(self, setup: Setup) -> Recipe:
         drawn = torch.randn(setup.width, self.projections, generator=setup.generator)
-        self.projection, self.gamma = drawn.to(setup.device, self.dtype), self.penalty
-        super().start(setup)
+        return Projected(projection=drawn.to(setup.device, self.dtype))
 
-    def features(self, x: Tensor) -> Tensor:
-        return (x.to(self.projection) @ self.projection).relu_()
-
-    def head(self, total: Statistics, gamma: float) -> Linear:
-        return heads.ridge(total, gamma)
+    def head(self, total: Statistics) -> Linear:
+        return ridge(total, best_gamma(total) if isinstance(self.penalty, str) else self.penalty)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -120,8 +124,18 @@ class STSA(RanPAC):
     projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(1250, "paper")
     penalty: Gamma = setting(1e6, "paper", tuple(10.0**power for power in range(11)))
 
-    def head(self, total: Statistics, gamma: float) -> Linear:
-        return Linear(normalize(heads.ridge(total, gamma).weights))
+    def head(self, total: Statistics) -> Linear:
+        return Linear(normalize(super().head(total).weights))
+
+
+class UnitRows(Recipe):
+    """Rows at length 1, with an FᵀF for each class."""
+
+    def features(self, x: Tensor) -> Tensor:
+        return normalize(x.double())
+
+    def class_width(self, width: int) -> int:
+        return width
 
 
 class Mahalanobis(NamedTuple):
@@ -145,17 +159,14 @@ class FeCAM(ClosedForm):
     keeps = sends = "FᵀF by class, class sums"
     shrinkage: Positive = setting(1.0, "paper", (1e-3, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e3))
 
-    def features(self, x: Tensor) -> Tensor:
-        return normalize(x.double())
+    def make_recipe(self, setup: Setup) -> Recipe:
+        return UnitRows()
 
-    def class_width(self, width: int) -> int:
-        return width
+    def summarise(self, x: Tensor, y: np.ndarray) -> Statistics:
+        return replace(super().summarise(x, y), gram=x.new_zeros(0))
 
-    def summarise(self, x: Tensor, y: np.ndarray, table: Table = None) -> Statistics:
-        return replace(super().summarise(x, y, table), gram=x.new_zeros(0))
-
-    def head(self, total: Statistics, gamma: float) -> Mahalanobis:
-        means, factors = total.sums / total.counts[:, None], []
+    def head(self, total: Statistics) -> Mahalanobis:
+        means, factors = heads.class_means(total), []
         for mean, sums, square in zip(means, total.sums, total.squares.values(), strict=True):
             scatter = unpack(square).addr_(mean, sums, alpha=-1)
             # The floor gives a class of one row, or of equal rows, the plain distance.
@@ -172,12 +183,12 @@ class GaussianHead(ClosedForm):
     name, label = "gh-lda", "GH-LDA"
     shrinkage: Annotated[Share, Field(lt=1)] = setting(0.05, "paper")
 
-    def head(self, total: Statistics, gamma: float) -> Linear:
-        means = total.sums / total.counts[:, None]
+    def head(self, total: Statistics) -> Linear:
+        means = heads.class_means(total)
         covariance = (total.gram - means.T @ total.sums) / total.rows
         added = self.shrinkage * covariance.diagonal().mean().item()
-        weights = heads.solve((1 - self.shrinkage) * covariance, added, means.T).T
-        return Linear(weights, heads.log_priors(total) - (weights * means).sum(dim=1) / 2)
+        weights = solve((1 - self.shrinkage) * covariance, added, means.T).T
+        return heads.discriminant(total, weights)
 
 
 class FedCGS(ClosedForm):
@@ -185,12 +196,12 @@ class FedCGS(ClosedForm):
 
     name, label = "fedcgs", "FedCGS"
 
-    def head(self, total: Statistics, gamma: float) -> Linear:
-        overall, means = total.sums.sum(dim=0), total.sums / total.counts[:, None]
+    def head(self, total: Statistics) -> Linear:
+        overall, means = total.sums.sum(dim=0), heads.class_means(total)
         scatter = total.gram - overall.outer(overall) / total.rows
         # The authors invert it, and so stop at a constant feature.
         weights = (total.rows - 1) * means @ torch.linalg.pinv(scatter, hermitian=True)
-        return Linear(weights, heads.log_priors(total) - (weights * means).sum(dim=1) / 2)
+        return heads.discriminant(total, weights)
 
 
 METHODS: dict[str, Any] = {

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fclkit.afcl.sums import Linear, Statistics
 from fclkit.closed_form import gaussians
-from fclkit.closed_form.heads import Linear
-from fclkit.closed_form.statistics import Statistics
 
 RANK = 31  # the most that keeps a ResNet-18's upload of 100 classes within 20 MB
 # Chosen on held-out training rows of CIFAR-100: see docs/beyond.md.

@@ -9,15 +9,25 @@ import torch
 from torch import Tensor
 
 from fclkit._utils.wording import listed
+from fclkit.afcl.sums import Linear, Statistics
 from fclkit.closed_form.grid import JUDGED
-from fclkit.closed_form.heads import Head, Linear
-from fclkit.closed_form.statistics import Statistics
+from fclkit.closed_form.heads import Head
 from fclkit.closed_form.triangles import pack, unpack
 from fclkit.data.names import MISSING
 from fclkit.errors import FclkitError
 
+# The names of a table's columns, which are standardised, or None for features that are not.
+Columns = Sequence[str] | None
+
 CONSTANT = 2**-40  # a variance below this share of the mean square may be rounding alone
 ULP = 2**-96  # below this, the values themselves differ by rounding alone
+
+
+def to_standardise(columns: Columns, standardise: bool | None) -> Columns:
+    """Columns that have names are a table's, and are standardised unless the user says no."""
+    if standardise is None:
+        return columns
+    return (columns or ()) if standardise else None
 
 
 def gaps(names: Sequence[str]) -> tuple[list[int], list[int]]:
@@ -27,7 +37,7 @@ def gaps(names: Sequence[str]) -> tuple[list[int], list[int]]:
     return [place[name] for name in marked], [place[f"{name}={MISSING}"] for name in marked]
 
 
-def require_spread(x: Tensor, names: Sequence[str] | None) -> None:
+def require_spread(x: Tensor, names: Columns) -> None:
     """Refuse a table's column that varies, but by too little for the sums to hold it."""
     if not names or len(x) < JUDGED:
         return
@@ -61,14 +71,14 @@ class Gaps(NamedTuple):
         return x
 
 
-class Scale(NamedTuple):
+class Affine(NamedTuple):
     """x → (x − centre) · factor, column by column."""
 
     centre: Tensor
     factor: Tensor  # 0 for a constant column
 
     @classmethod
-    def standard(cls, total: Statistics) -> "Scale":
+    def standard(cls, total: Statistics) -> "Affine":
         """To mean 0 and standard deviation 1."""
         rows = max(total.rows, 1)
         centre, square = total.sums.sum(dim=0) / rows, total.diagonal / rows
@@ -96,23 +106,26 @@ class Standardised(NamedTuple):
     """A head on standardised columns, behind the steps that take a row there."""
 
     gaps: Gaps
-    scale: Scale
+    scale: Affine
     head: Head
 
     def scores(self, x: Tensor) -> Tensor:
         # NaN is a missing cell in a column that had none in training.
         return self.head.scores(self.scale.rows(self.gaps.filled(x)).nan_to_num(0))
 
-    def linear(self) -> Linear:
-        """A linear head, in the columns' own units."""
-        assert isinstance(self.head, Linear)
-        weights = self.head.weights * self.scale.factor
-        biases = self.head.scores(self.scale.rows(torch.zeros_like(weights[:1])))[0]
-        weights[:, self.gaps.indicators] += weights[:, self.gaps.columns] * self.gaps.means
-        return Linear(weights, biases)
+
+def as_linear(head: Head) -> Linear | None:
+    """The head as weights and biases in the columns' own units, if it has that form."""
+    if not (isinstance(head, Standardised) and isinstance(head.head, Linear)):
+        return head if isinstance(head, Linear) else None
+    empty, scale, linear = head.gaps, head.scale, head.head
+    weights = linear.weights * scale.factor
+    biases = linear.scores(scale.rows(torch.zeros_like(weights[:1])))[0]
+    weights[:, empty.indicators] += weights[:, empty.columns] * empty.means
+    return Linear(weights, biases)
 
 
-def standardised(total: Statistics, names: Sequence[str]) -> tuple[Gaps, Scale, Statistics]:
+def standardised(total: Statistics, names: Sequence[str]) -> tuple[Gaps, Affine, Statistics]:
     empty = Gaps.of(total, names)
 
     def filled(gram: Tensor) -> Tensor:
@@ -121,7 +134,7 @@ def standardised(total: Statistics, names: Sequence[str]) -> tuple[Gaps, Scale, 
     gram = filled(total.gram if total.gram.ndim == 2 else total.gram.diag())
     squares = {label: pack(filled(unpack(own))) for label, own in total.squares.items()}
     total = replace(total, gram=gram, sums=empty.filled(total.sums), squares=squares)
-    scale = Scale.standard(total)
+    scale = Affine.standard(total)
     total = scale.statistics(total)
     # A constant column is now all zeros. With a variance, it gets no weight even at γ = 0.
     total.gram.diagonal().masked_fill_(scale.factor == 0, total.rows)

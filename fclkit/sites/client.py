@@ -8,16 +8,15 @@ from pathlib import Path
 from fclkit._utils import devices
 from fclkit._utils.progress import note
 from fclkit._utils.wording import counted, listing
-from fclkit.closed_form import stored
 from fclkit.closed_form.arrangement import fingerprint
-from fclkit.closed_form.methods import METHODS
-from fclkit.closed_form.model import Terms, Upload
+from fclkit.closed_form.recipe import Recipe, named
 from fclkit.data.names import require_distinct
 from fclkit.data.options import Options
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
-from fclkit.sites import history, matching
+from fclkit.sites import history, matching, stored
 from fclkit.sites.exposure import Least
+from fclkit.sites.model import Upload
 from fclkit.sites.summing import summarise
 
 
@@ -33,7 +32,7 @@ def write_upload(
     data: str,
     out: Path,
     options: Options,
-    terms: Terms,
+    recipe: Recipe,
     guards: Safeguards,
     site: str | None,
     batch: str | None,
@@ -41,9 +40,8 @@ def write_upload(
     is_free = not out.exists() or (out.is_file() and not out.stat().st_size)
     before = None if is_free else _earlier_upload(out, site, batch)
     device = devices.for_float64(options.device)
-    source = open_source(data, options, blocks=METHODS[terms.method].takes == "blocks")
-    terms = terms.but(blocks=source.block_widths)
-    recipe = terms.build()
+    source = open_source(data, options, blocks=not recipe.takes_rows_as_given)
+    recipe = named(recipe.name, source.block_widths, recipe.grid)
     least = Least.of(recipe, guards.min_rows)
     for remark in source.notes:
         note(remark)
@@ -68,7 +66,7 @@ def write_upload(
 
     upload = Upload(
         statistics=summary.statistics,
-        recipe=terms,
+        recipe=recipe,
         columns=list(source.columns) if source.columns else None,
         categories=sorted(source.categories),
         standardise=True if source.columns else None,

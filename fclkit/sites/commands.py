@@ -86,13 +86,13 @@ def client(
     if only_new and all_new:
         raise FclkitError("--only-new and --all-new contradict each other. Give one.")
 
-    from fclkit.closed_form.model import Terms
+    from fclkit.closed_form.recipe import named
     from fclkit.data.options import Options
     from fclkit.sites.client import Safeguards, write_upload
 
-    options, terms = Options.checked(**_reading(context)), Terms.checked(method, None, grid)
+    options, recipe = Options.checked(**_reading(context)), named(method, None, grid)
     guards = Safeguards(min_rows, withhold, only_new, all_new)
-    write_upload(data, out.expanduser(), options, terms, guards, **names)
+    write_upload(data, out.expanduser(), options, recipe, guards, **names)
 
 
 def server(
@@ -106,6 +106,9 @@ def server(
         bool | None,
         typer.Option(help="Free the columns of their units; at first, if they are a table's."),
     ] = None,
+    balanced: Annotated[
+        bool | None, typer.Option(help="Let every class count the same, whatever its size.")
+    ] = None,
     remove: Annotated[
         bool, typer.Option("--remove", help="Take all these uploads out of the model.")
     ] = False,
@@ -114,7 +117,8 @@ def server(
     """Add uploads to a model, or remove them: all of them or, if one is refused, none."""
     from fclkit._utils.checks import Gamma, check
 
-    given = {"gamma": check("--gamma", gamma, Gamma | None), "standardise": standardise}
+    penalty = check("--gamma", gamma, Gamma | None)
+    given = {"gamma": penalty, "standardise": standardise, "balanced": balanced}
     settings = {name: value for name, value in given.items() if value is not None}
     paths, out = [path for given in uploads or [] for path in _expand(given)], out.expanduser()
     if not paths and (remove or not settings or not out.exists()):

@@ -20,8 +20,8 @@ from safetensors import safe_open
 from fclkit._utils.checks import Record
 from fclkit._utils.digests import digest
 from fclkit._utils.files import atomic
-from fclkit.closed_form import stored
 from fclkit.errors import FclkitError
+from fclkit.sites import stored
 from fclkit.sites.exposure import Least
 
 FOLDER = "sent-1"  # 1 is the format of the files in it

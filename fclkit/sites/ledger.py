@@ -2,34 +2,32 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from fclkit._utils.wording import counted
-from fclkit.closed_form.arrangement import Signature, fingerprint, signature
-from fclkit.closed_form.model import Entry, Model, Upload
+from fclkit.closed_form.arrangement import fingerprint, signature
 from fclkit.data.names import require_distinct
 from fclkit.errors import FclkitError
+from fclkit.sites.model import ROUNDING, Entry, Model, Upload, is_near
 
-# How far rounding may move a signature: that of sums, and that of a backbone's float32.
-ROUNDING, BACKBONE_ROUNDING = 1e-11, 1e-5
+BACKBONE_ROUNDING = 1e-5  # how far a backbone's float32 may move a signature
 
 
 class Ledger:
     def __init__(self, model: Model | None) -> None:
         self.entries = list(model.ledger) if model else []
-        self.taught = model.taught if model else []
+        self.python_signatures = model.python_signatures if model else []
 
     def admit(self, path: Path, upload: Upload) -> bool:
         """Enter the upload, and say whether its rows are new."""
         entry = _entry(upload)
         rounding = ROUNDING if upload.backbone in ("none", "pixels") else BACKBONE_ROUNDING
-
-        def is_near(other: Signature | None) -> bool:
-            return other is not None and np.allclose(other, entry.signature or (), 0, rounding)
-
         own = self._of_site(entry)
         alike = (one for one in own if one.rows == entry.rows)
-        twin = next((one for one in alike if one.id == entry.id or is_near(one.signature)), None)
+        twins = (
+            one
+            for one in alike
+            if one.id == entry.id or is_near(entry.signature, one.signature, rounding)
+        )
+        twin = next(twins, None)
         namesake = self._namesake(entry)
         if twin:
             # A copy may bring the name, or the signature that format 1 did not have.
@@ -38,7 +36,7 @@ class Ledger:
             is_free = twin.site is None and not namesake
             self.entries[self.entries.index(twin)] = filled.but(**names) if is_free else filled
             return False
-        if any(map(is_near, self.taught)):
+        if any(is_near(entry.signature, other, rounding) for other in self.python_signatures):
             return False
         if namesake:
             batch = "without a batch name" if upload.batch is None else f"batch {upload.batch!r}"

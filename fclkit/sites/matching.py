@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from fclkit._utils.wording import counted, listed
+from fclkit.afcl.sums import Statistics
 from fclkit.closed_form.arrangement import label_texts, relabelled, with_columns
-from fclkit.closed_form.model import Contents, Model, Upload
-from fclkit.closed_form.statistics import Statistics
 from fclkit.data.names import INTEGER, MISSING, canonical, require_distinct, tidy
 from fclkit.errors import FclkitError
+from fclkit.sites.model import Contents, Model, Upload
 
 Kind = TypeVar("Kind", bound=Contents)
 
@@ -86,7 +86,7 @@ def _plain_name(name: str, upload: Upload) -> str:
 
 
 def require_same_recipe(name: str, own: Contents, other_name: str, other: Contents) -> None:
-    if own.terms != other.terms:
+    if own.recipe != other.recipe:
         raise FclkitError(
             f"{name} is of {own.recipe}, but {other_name} is of {other.recipe}. "
             "Give every site the same --method, --grid and --backbone."
@@ -141,9 +141,9 @@ def require_same_width(name: str, width: int, other_name: str, model: Model) -> 
         )
 
 
-def unnamed(nameless: str, named: str, columns: list[str]) -> FclkitError:
+def unnamed(without: str, named: str, columns: list[str]) -> FclkitError:
     return FclkitError(
-        f"There are no column names in {nameless}, but {named} has: {listed(columns)}. Use a "
+        f"There are no column names in {without}, but {named} has: {listed(columns)}. Use a "
         "table with these names or, if the columns are in this very order, add --same-order."
     )
 

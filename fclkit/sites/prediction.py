@@ -15,15 +15,14 @@ import torch
 from fclkit._utils import devices
 from fclkit._utils.escaping import spreadsheet_text
 from fclkit._utils.progress import note
-from fclkit.closed_form import stored
 from fclkit.closed_form.arrangement import label_texts
-from fclkit.closed_form.model import Model
 from fclkit.data.backbones.transformer import is_on_hub
 from fclkit.data.names import MISSING, tidy
 from fclkit.data.options import Options
 from fclkit.data.source import open_source
 from fclkit.errors import FclkitError
-from fclkit.sites import matching
+from fclkit.sites import matching, stored
+from fclkit.sites.model import Model
 
 ROWS_AT_ONCE = 1024  # bounds the scores, which are rows × classes
 
@@ -47,7 +46,7 @@ def _csv(path: Path, data: str, same_order: bool, given: dict[str, Any]) -> Iter
     head = model.solve(device).head
     classes = [_cell(text) for text in label_texts(model.statistics.labels)]
     columns = model.columns and [tidy(name) for name in model.columns]
-    blocks = bool(model.terms.blocks)
+    blocks = bool(model.recipe.blocks)
     source = open_source(data, options, labelled=False, columns=columns, blocks=blocks)
     matching.require_same_features(data, source.description, str(path), model)
     for remark in source.notes:

@@ -5,14 +5,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from fclkit.afcl.sums import Statistics
 from fclkit.closed_form import gaussians
 from fclkit.closed_form.arrangement import label_texts, relabelled
-from fclkit.closed_form.model import Model, Upload
-from fclkit.closed_form.soundness import flaw
-from fclkit.closed_form.statistics import Statistics
 from fclkit.closed_form.triangles import pack, unpack
 from fclkit.errors import FclkitError
 from fclkit.sites import matching
+from fclkit.sites.model import Model, Upload
+from fclkit.sites.soundness import flaw
 
 # Sums with their remainder have 106 bits. The rest is a margin for earlier removals, of which
 # the file keeps no record.
@@ -24,11 +24,13 @@ NOISE_BITS = 5  # a sum of squares that is left with fewer is rounding
 
 def subtracted(model: Model, upload: Upload) -> Model:
     """Less the upload's sums, and less any class that only it held."""
-    nameless = model.nameless - upload.statistics.rows * bool(model.columns and not upload.columns)
+    unnamed = model.unnamed_rows - upload.statistics.rows * bool(
+        model.columns and not upload.columns
+    )
     model, own = matching.aligned(model, upload)
     model = model.plus(-own)
     # A copy with or without column names has the same id, but may be matched in another order.
-    if not 0 <= nameless <= model.statistics.rows:
+    if not 0 <= unnamed <= model.statistics.rows:
         raise FclkitError(
             "An upload has the sums of one in the model, but only one of the two has column "
             "names. Give the very file that was added."
@@ -37,29 +39,34 @@ def subtracted(model: Model, upload: Upload) -> Model:
     classes = zip(label_texts(model.statistics.labels), model.statistics.counts, strict=True)
     kept = [at for at, (text, count) in enumerate(classes) if count or text not in its_own]
     model = matching.changed(model, lambda part: relabelled(part, labels, kept))
-    return model.but(nameless=nameless)
+    return model.but(unnamed_rows=unnamed)
 
 
 def settled(model: Model, before: Model) -> Model:
     """After the last subtraction: without leftovers of rounding, or refused if they swamp it."""
     squares = model.statistics.diagonal
     if not model.statistics.rows:
-        model = matching.changed(model, lambda part: part.each(torch.zeros_like)).but(bits=None)
+        model = matching.changed(model, lambda part: part.each(torch.zeros_like)).but(
+            accurate_bits=None
+        )
     elif not model.recipe.is_exact:
-        rounding = before.statistics.diagonal * 2.0 ** -(model.bits or BITS)
+        rounding = before.statistics.diagonal * 2.0 ** -(model.accurate_bits or BITS)
         model = _zeroed(model, squares <= rounding * 2**NOISE_BITS)
         if _is_swamped(model, rounding):
             raise _ruined("so much larger than the rest that rounding would swamp it")
-        if model.bits:
+        if model.accurate_bits:
             shrunk = before.statistics.diagonal / (squares.clamp(min=0) + _floor(model))
-            model = model.but(bits=model.bits - max(shrunk.nan_to_num(1).log2().max().item(), 0.01))
-    if problem := flaw(model.statistics, model.recipe, model.is_worn):
+            model = model.but(
+                accurate_bits=model.accurate_bits
+                - max(shrunk.nan_to_num(1).log2().max().item(), 0.01)
+            )
+    if problem := flaw(model.statistics, model.recipe, model.has_lost_precision):
         raise _ruined(f"such that no data could give the rest, since {problem}")
     if sum(entry.rows for entry in model.ledger) == model.statistics.rows:  # none came from Python
         model = matching.plain(model)
-    if model.nameless == model.statistics.rows:  # the names came with the leavers
+    if model.unnamed_rows == model.statistics.rows:  # the names came with the leavers
         standardise = None if model.columns and model.standardise else model.standardise
-        return model.but(columns=None, categories=[], nameless=0, standardise=standardise)
+        return model.but(columns=None, categories=[], unnamed_rows=0, standardise=standardise)
     return matching.without_unused_columns(model)
 
 
@@ -68,7 +75,7 @@ def _floor(model: Model) -> Tensor:
     squares = model.statistics.diagonal
     if model.standardise:  # only a column that is now all zeros has no scale of its own
         return (squares == 0).double()
-    if model.recipe.gamma is None:
+    if not model.recipe.has_gamma:
         return gaussians.raised_by(model.statistics)
     gamma = 1.0 if isinstance(model.gamma, str) else model.gamma
     return squares.max().clamp(max=gamma).expand_as(squares)

@@ -10,13 +10,12 @@ from fclkit._utils import progress
 from fclkit._utils.files import locked
 from fclkit._utils.progress import note
 from fclkit._utils.wording import counted
-from fclkit.closed_form import stored
 from fclkit.closed_form.arrangement import fingerprint
-from fclkit.closed_form.model import Contents, Model, Upload
-from fclkit.closed_form.soundness import MAX_ROWS
 from fclkit.errors import FclkitError
-from fclkit.sites import matching, removal
+from fclkit.sites import matching, removal, stored
 from fclkit.sites.ledger import Ledger
+from fclkit.sites.model import Contents, Model, Upload
+from fclkit.sites.soundness import MAX_ROWS
 
 HOW_MADE = ("features", "backbone", "preprocessing", "size")
 
@@ -28,7 +27,7 @@ def update_model(
     same_order: bool = False,
     **settings: Any,
 ) -> None:
-    """`settings` may give the model another `gamma` or `standardise`."""
+    """`settings` may give the model another `gamma`, `standardise` or `balanced`."""
     if out.exists() and stored.peek(out).get("kind") != Model.kind:
         _refuse_to_replace(out)
     with locked(out):
@@ -43,8 +42,8 @@ def update_model(
         except FclkitError as error:
             undone = "removed from" if remove else "added to"
             raise FclkitError(f"{error} Nothing was {undone} {out}.") from None
-        if "gamma" in settings and model.recipe.gamma is None:
-            raise FclkitError(f"{model.terms.method} has no γ. Leave out --gamma.")
+        if "gamma" in settings and not model.recipe.has_gamma:
+            raise FclkitError(f"{model.recipe.name} has no γ. Leave out --gamma.")
         if settings.get("standardise") and model.recipe.step:
             raise FclkitError("afcl-compact scales its blocks itself. Leave out --standardise.")
         model = model.but(**settings)
@@ -107,7 +106,7 @@ def _blank(upload: Upload, empty: Model | None) -> Model:
     fields = {name: getattr(upload, name) for name in Contents.model_fields}
     fields |= {"statistics": upload.statistics.each(torch.zeros_like), "standardise": None}
     if empty:
-        fields |= {"gamma": empty.gamma, "standardise": empty.standardise}
+        fields |= {name: getattr(empty, name) for name in ("gamma", "standardise", "balanced")}
     return Model(**fields)
 
 
@@ -140,20 +139,21 @@ def _with_upload(before: Model, path: Path, upload: Upload) -> Model:
     if model.standardise is None:
         model = model.but(standardise=upload.standardise)
     columns = model.columns or upload.columns
-    nameless = sum(one.statistics.rows for one in (before, upload) if columns and not one.columns)
-    return model.but(columns=columns, nameless=model.nameless + nameless)
+    unnamed = sum(one.statistics.rows for one in (before, upload) if columns and not one.columns)
+    return model.but(columns=columns, unnamed_rows=model.unnamed_rows + unnamed)
 
 
 def _report(done: str, out: Path, model: Model) -> None:
-    head, problem = model.terms.method, None
+    head, problem = model.recipe.name, None
     try:
-        if model.recipe.gamma is not None:
+        if model.recipe.has_gamma:
             head = f"gamma {model.gamma}"
             head = f"gamma {model.solve(torch.device('cpu')).gamma:g}"
             head += " (auto)" * (model.gamma == "auto")
     except FclkitError as error:  # more rows or another γ can mend it, so the sums are kept
         problem = error
     head += " on standardised columns" * bool(model.standardise)
+    head += ", balanced" if model.balanced else ""
     held = f"{counted(len(model.ledger), 'upload')}: {matching.described(model.statistics)}"
     note(f"{done}. {out} now holds {held}, {head}.")
     if model.recipe.is_exact:

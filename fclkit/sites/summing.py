@@ -10,11 +10,10 @@ import torch
 
 from fclkit._utils.limits import MAX_LABEL
 from fclkit._utils.wording import listed
-from fclkit.closed_form.accumulation import ROWS_AT_ONCE
+from fclkit.afcl.sums import Statistics
 from fclkit.closed_form.arrangement import label_texts, with_columns
 from fclkit.closed_form.grid import Grid
-from fclkit.closed_form.recipe import Recipe, RunningSums
-from fclkit.closed_form.statistics import Statistics
+from fclkit.closed_form.recipe import ROWS_AT_ONCE, Recipe
 from fclkit.data import images
 from fclkit.data.batches import Source
 from fclkit.data.names import canonical
@@ -44,7 +43,7 @@ def summarise(
         if source.columns:
             x = x.take(np.argsort(source.columns), axis=1)
         if not start:
-            sums = RunningSums.empty(recipe, x.shape[1], device)
+            total = recipe.summarise(torch.from_numpy(x[:0]).to(device), y[:0])
             width = recipe.width(x.shape[1])
             survey, used = (
                 Survey(least, recipe.class_width(width), columns or ()),
@@ -59,13 +58,15 @@ def summarise(
         if kept is not None:
             x, y, numbers = (part[kept[numbers]] for part in (x, y, numbers))
         if len(x):
-            given, classes = torch.from_numpy(x).to(device), np.union1d(_known(sums), y)
-            sums = sums.plus(given, y, classes, columns)
-            survey.add(numbers, recipe.summed(given).cpu().numpy(), y)
+            given = torch.from_numpy(x).to(device)
+            recipe.check_size(width, len(np.union1d(total.labels, y)))
+            total += recipe.summarise(given, y, columns)
+            survey.add(numbers, recipe.rounded_features(given).cpu().numpy(), y)
             used |= x.any(axis=0)
     if not start:
         raise FclkitError("The data has a test part but no training part. Add one.")
-    total = sums.statistics().to(torch.device("cpu"))
+    recipe.require_exact(total)
+    total = total.to(torch.device("cpu"))
     # A backbone's features share their units, so one that is so small does not matter.
     erased = np.flatnonzero([] if source.images else used & (total.diagonal == 0).numpy())
     if recipe.grid and len(erased):
@@ -74,10 +75,6 @@ def summarise(
         total = with_columns(total, columns, source.columns)
     exposed = survey.exposed()
     return Summary(total, *exposed, np.concatenate(rows), np.concatenate(labels), bool(is_coarse))
-
-
-def _known(sums: RunningSums) -> np.ndarray:
-    return sums.accumulator.labels.astype(str)
 
 
 def _hashes(source: Source, numbers: np.ndarray, x: np.ndarray, names: np.ndarray) -> np.ndarray:

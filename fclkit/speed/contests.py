@@ -11,8 +11,8 @@ from sklearn.linear_model import Ridge
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from fclkit.closed_form.estimator import AFCL, RecursiveAFCL
 from fclkit.data.backbones.checkpoints import import_timm
+from fclkit.estimator import AFCL, RecursiveAFCL
 from fclkit.fedae import stacked
 from fclkit.fedae.training import Hyperparameters, Student, train_one
 from fclkit.fedae.vae import VAE, Shape

@@ -9,8 +9,8 @@ import torch
 from fclkit import partition
 from fclkit._utils import devices
 from fclkit._utils.wording import machine
-from fclkit.closed_form.estimator import AFCL
 from fclkit.data.dataset import Dataset
+from fclkit.estimator import AFCL
 from fclkit.experiment import provenance
 from fclkit.experiment.running import named_budget
 from fclkit.speed import contests

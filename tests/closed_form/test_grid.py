@@ -47,7 +47,7 @@ def test_without_a_grid_the_split_shows():
 def test_the_sums_are_those_of_integer_arithmetic():
     X, y = problem(5000, 70)
     whole = np.rint(X * 2**13).astype(np.int64)  # a grid of ±3 has the steps of one of ±4
-    gram = AFCL(grid=3).fit(X, y).sums_.statistics().gram
+    gram = AFCL(grid=3).fit(X, y).sums_.gram
     assert ((gram * 2**26).long().cpu().numpy() == whole.T @ whole).all()
 
 
@@ -101,7 +101,7 @@ def test_a_refusal_says_when_the_grid_bounds_roots():
 
 
 def test_a_zeros_sign_does_not_show():
-    plain = AFCL(grid=1).fit([[0.0, 1]], [0]).sums_.statistics()
+    plain = AFCL(grid=1).fit([[0.0, 1]], [0]).sums_
     signed = replace(plain, sums=plain.sums.where(plain.sums != 0, -0.0))
     assert signed.sums.signbit().any()
     assert fingerprint(signed) == fingerprint(plain)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import fclkit
 from fclkit import AFCL, FclkitError, Scenario
 from fclkit.closed_form import penalty
-from fclkit.closed_form.estimator import RecursiveAFCL
 from fclkit.closed_form.recipe import Recipe
+from fclkit.estimator import RecursiveAFCL
 
 
 def problem(rows, width, seed=0):

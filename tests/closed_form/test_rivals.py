@@ -57,8 +57,8 @@ def test_fedcof_estimates_each_covariance_from_the_clients_means(scenario, rows)
 def test_ranpac_is_ridge_on_rectified_random_features(scenario, rows):
     x, y, _ = rows
     found, model = scores(scenario, "ranpac", projections=300, penalty=100)
-    assert model.projection.std() == pytest.approx(1, abs=0.05)
-    wide = np.maximum(x @ model.projection.numpy(), 0)
+    assert model.recipe.projection.std() == pytest.approx(1, abs=0.05)
+    wide = np.maximum(x @ model.recipe.projection.numpy(), 0)
     expected = Ridge(100, fit_intercept=False).fit(wide, np.eye(10)[y]).predict(wide)
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
@@ -66,7 +66,7 @@ def test_ranpac_is_ridge_on_rectified_random_features(scenario, rows):
 def test_stsa_is_the_same_with_weights_of_unit_length(scenario, rows):
     x, y, _ = rows
     found, model = scores(scenario, "stsa", projections=300, penalty=1e4)
-    wide = np.maximum(x @ model.projection.numpy(), 0)
+    wide = np.maximum(x @ model.recipe.projection.numpy(), 0)
     weights = Ridge(1e4, fit_intercept=False).fit(wide, np.eye(10)[y]).coef_
     np.testing.assert_allclose(found, wide @ normalize(weights).T, atol=1e-9)
 

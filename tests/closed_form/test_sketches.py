@@ -12,8 +12,10 @@ from scipy.stats import multivariate_normal
 
 import fclkit
 from fclkit import AFCL, FclkitError
-from fclkit.closed_form import sketches, stored
-from fclkit.closed_form.model import Terms, Upload
+from fclkit.closed_form import sketches
+from fclkit.closed_form.recipe import named
+from fclkit.sites import stored
+from fclkit.sites.model import Upload
 
 BLOCKS = {"2a": 2, "3a": 3, "3b": 2, "4a": 5, "3b-2x2": 8}
 RESNET18 = {"3a": 256, "3b": 256, "4a": 512, "3b-2x2": 1024}
@@ -35,9 +37,9 @@ def compact():
 
 
 def upload(path, X, y, blocks=BLOCKS, change=lambda sums: sums):
-    terms = Terms(method="afcl-compact", blocks=blocks)
-    sums = change(terms.build().summarise(torch.from_numpy(X), y))
-    stored.write(path, Upload(statistics=sums, recipe=terms))
+    recipe = named("afcl-compact", blocks)
+    sums = change(recipe.summarise(torch.from_numpy(X), y))
+    stored.write(path, Upload(statistics=sums, recipe=recipe))
     return sums
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fclkit._utils import limits
-from fclkit.closed_form import stored
 from fclkit.closed_form.arrangement import fingerprint
+from fclkit.sites import stored
 
 
 def read(name):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from fclkit.closed_form import stored
+from fclkit.sites import stored
 
 
 def rows_in(name="model"):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fclkit.closed_form import stored
+from fclkit.sites import stored
 from fclkit.sites.exposure import Least, Survey
 
 WAYS_ON = ".*--withhold.*--min-rows 1"

@@ -8,8 +8,9 @@ import torch
 from PIL import Image
 
 from fclkit import AFCL, FclkitError
-from fclkit.closed_form import grid, stored
+from fclkit.closed_form import grid
 from fclkit.data.backbones import checkpoints as backbones
+from fclkit.sites import stored
 
 
 def test_sites_must_share_the_method_and_the_grid(cli, table, monkeypatch):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fclkit import AFCL
-from fclkit.closed_form import stored
+from fclkit.sites import stored
 
 methods = pytest.mark.parametrize("method", ["afcl", "afcl-plus", "afcl-plus-light"])
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fclkit import AFCL, FclkitError
 from fclkit._utils import limits
-from fclkit.closed_form import stored
+from fclkit.sites import stored
 from fclkit.sites.server import update_model
 
 
@@ -264,3 +264,37 @@ def test_a_killed_server_leaves_the_model_whole_and_the_next_one_goes_on(cli, ta
         second.result()
     assert counts() == {0: 8, 2: 8}
     assert not list(Path().glob(".*.part"))
+
+
+def test_a_script_that_loads_learns_and_saves_counts_its_rows_once(cli, table, capsys):
+    tables = [table([0, 1], seed) for seed in range(4)]
+    cli.upload("a", tables[0])
+    cli.ok("server a.up --out model")
+
+    def script(*clients):
+        model = AFCL.load("model")
+        for rows in clients:
+            model.partial_fit(rows[model.feature_names_in_], rows["label"].tolist())
+        model.save("model")
+        return model
+
+    for _ in range(2):
+        script(tables[1], tables[2][:3], tables[2][3:])
+        script(tables[3][:1])
+    assert "not counted again" in capsys.readouterr().err
+    # It gains a client, reorders another, and is given what a site has sent.
+    model = script(tables[3][1:], tables[1][::-1], tables[0])
+    model.partial_fit(tables[3][1:][model.feature_names_in_], [0] * 7 + [1] * 8).save("model")
+    assert_is_ridge_on(tables)
+
+
+def test_the_server_balances_the_sums_that_it_has(cli, table):
+    rows = pd.concat([table([0], each=90), table([1], 1, each=10)])
+    x, y = rows.drop(columns="label"), rows["label"].tolist()
+    cli.upload("a", rows)
+    cli.ok("server a.up --out model")
+    for flag, balanced in (("--balanced", True), ("--gamma 1", True), ("--no-balanced", False)):
+        cli.ok(f"server {flag} --out model")
+        expected = AFCL(balanced=balanced).fit(x, y)
+        np.testing.assert_allclose(AFCL.load("model").coef_, expected.coef_)
+        assert cli.ok("predict model a.csv").stdout.split()[1:] == [*map(str, expected.predict(x))]

@@ -16,15 +16,16 @@ from safetensors import SafetensorError, safe_open
 
 from fclkit._utils import limits
 from fclkit._utils.digests import digest
-from fclkit._utils.files import StrPath, atomic
+from fclkit._utils.files import StrPath, atomic, locked
+from fclkit.afcl.sums import Statistics
 from fclkit.closed_form import integers
-from fclkit.closed_form.model import Contents, Model, Stored, Upload
-from fclkit.closed_form.soundness import flaw
-from fclkit.closed_form.statistics import Statistics
 from fclkit.closed_form.triangles import packed_size
 from fclkit.errors import FclkitError
+from fclkit.sites import migration
+from fclkit.sites.model import Contents, Metadata, Model, Upload
+from fclkit.sites.soundness import flaw
 
-FORMAT = 2
+FORMAT = 3
 REMAINDER = "remainder."  # before the names of a model's further tensors
 MAX_HEADER = 40_000_000  # bytes; escaping can double it, and safetensors opens 100 MB
 
@@ -32,7 +33,7 @@ Kind = TypeVar("Kind", bound=Contents)
 Arrays = dict[str, np.ndarray]
 
 
-class Header(Stored):
+class Header(Metadata):
     """What the metadata holds beside the fields of an `Upload` or a `Model`."""
 
     crc32: int
@@ -42,7 +43,6 @@ class Header(Stored):
         | list[Annotated[float, Field(multiple_of=1, gt=-(2**63), lt=2**63)]]
         | list[Annotated[str, Field(max_length=limits.MAX_LABEL)]]
     )
-    peaks: list[Annotated[int, Field(ge=-1100, le=1100)]] | None = None  # format 1 alone
 
 
 def write(path: StrPath, contents: Contents) -> None:
@@ -52,7 +52,7 @@ def write(path: StrPath, contents: Contents) -> None:
         arrays |= {REMAINDER + name: array for name, array in further if name != "counts"}
     header = {"format": FORMAT, "kind": contents.kind, "crc32": _checksum(arrays)}
     header["labels"] = contents.statistics.labels.tolist()
-    text = json.dumps(header | contents.model_dump(mode="json", by_alias=True))
+    text = json.dumps(header | contents.model_dump(mode="json"))
     try:  # never write what `read` would refuse
         if len(text) > MAX_HEADER:
             raise ValueError(f"its names and ledger pass the limit of {MAX_HEADER:,} bytes")
@@ -65,9 +65,35 @@ def write(path: StrPath, contents: Contents) -> None:
             shutil.copymode(path, scratch)  # a private file stays private
 
 
+def replace_model(path: StrPath, model: Model, stamp: str | None) -> str:
+    """Write a model unless that would lose rows, and give the file's new stamp.
+
+    `stamp` is the one that the file had when the caller last read or wrote it, if it ever did.
+    """
+    with locked(path):
+        there = peek(path)
+        if there and stamp not in (None, there["stamp"]):
+            raise FclkitError(
+                f"{path} has changed since it was loaded, and saving would lose that. Load it "
+                "again and repeat partial_fit, or save elsewhere."
+            )
+        if there and there["kind"] != Model.kind:
+            raise FclkitError(f"{path} is a site's upload, so it stays. Save elsewhere.")
+        if there and not stamp:
+            held = {(entry.id, entry.site) for entry in model.ledger}
+            if any((entry.id, entry.site) not in held for entry in read(path, Model).ledger):
+                raise FclkitError(
+                    f"{path} holds uploads that this model lacks, and saving would lose them. "
+                    "Load it and use partial_fit, since fit forgets them, or save elsewhere."
+                )
+        write(path, model)
+        return peek(path)["stamp"]
+
+
 def read(path: StrPath, kind: type[Kind]) -> Kind:
     """The file's contents on the CPU. Tensors are loaded only once the header is known good."""
     with _opened(path) as (file, fields):
+        _require_known_format(path, fields)
         if fields["kind"] != kind.kind:
             raise FclkitError(
                 f"{path} is an fclkit {fields['kind']}, not an fclkit {kind.kind}. "
@@ -80,7 +106,7 @@ def read(path: StrPath, kind: type[Kind]) -> Kind:
             if len(shape) != 2 or not shape[1]:
                 raise ValueError("the shapes of its tensors do not fit together")
             limits.check_size(*reversed(shape))
-            header, contents = _parsed(file.metadata()["fclkit"], kind, *shape)
+            header, contents = _parsed(json.dumps(migration.header(fields)), kind, *shape)
             contents.recipe.check_size(*reversed(shape))
             arrays = {name: file.get_tensor(name) for name in _names(contents, found)}
         except FclkitError as error:
@@ -91,10 +117,14 @@ def read(path: StrPath, kind: type[Kind]) -> Kind:
     contents = contents.but(statistics=integers.unpacked(total, step) if step else total)
     if REMAINDER + "gram" in arrays:
         contents = contents.but(remainder=_statistics(arrays, header.labels, REMAINDER))
-    if fields["format"] == 1:
-        contents = _from_format_1(contents, header.peaks)
-    is_worn = isinstance(contents, Model) and contents.is_worn
-    if why := flaw(contents.statistics, contents.recipe, is_worn):
+    has_lost_precision = False
+    if isinstance(contents, Model):
+        try:
+            contents = migration.model(contents, fields)  # type: ignore[assignment]
+        except FclkitError as problem:
+            raise _damaged(path, str(problem).rstrip(".")) from None
+        has_lost_precision = contents.has_lost_precision
+    if why := flaw(contents.statistics, contents.recipe, has_lost_precision):
         raise _damaged(path, f"no data could give its statistics, since {why}")
     if header.crc32 != _checksum(arrays):
         raise _damaged(path, "its numbers do not match their checksum")
@@ -108,21 +138,6 @@ def peek(path: StrPath) -> dict[str, Any]:
             return fields | {"stamp": digest(fields)}
     except FclkitError:
         return {}
-
-
-def _from_format_1(contents: Kind, peaks: list[int] | None) -> Kind:
-    """Its images were not antialiased, and its models kept no remainder."""
-    contents = contents.but(preprocessing="stretch")
-    if not isinstance(contents, Model) or contents.terms.grid:
-        return contents
-    if not peaks:
-        return contents.but(bits=53.0 if contents.ledger else None)
-    # `peaks` has the power of two above each feature's largest sum of squares so far.
-    left = contents.statistics.diagonal.numpy()
-    lost = max(
-        (peak - np.log2(now) for peak, now in zip(peaks, left, strict=False) if now), default=1
-    )
-    return contents.but(bits=53.0 - float(np.clip(lost, 1, 26)))
 
 
 @contextmanager
@@ -139,17 +154,21 @@ def _opened(path: StrPath) -> Iterator[tuple[Any, dict[str, Any]]]:
     with file:
         try:
             fields = json.loads((file.metadata() or {})["fclkit"])
-            version = fields["format"]
+            fields["format"], fields["kind"]
         except (KeyError, TypeError, ValueError, RecursionError):
             raise _damaged(path, "it has no fclkit header") from None
-        if type(version) is int and version > FORMAT:
-            raise FclkitError(
-                f"{path} has format {version}, and this fclkit reads up to format {FORMAT}. "
-                "Upgrade fclkit to open it."
-            )
-        if version not in (1, FORMAT) or fields.get("kind") not in (Upload.kind, Model.kind):
-            raise _damaged(path, "its format or kind is unknown")
         yield file, fields
+
+
+def _require_known_format(path: StrPath, fields: dict[str, Any]) -> None:
+    version = fields["format"]
+    if type(version) is int and version > FORMAT:
+        raise FclkitError(
+            f"{path} has format {version}, and this fclkit reads up to format {FORMAT}. "
+            "Upgrade fclkit to open it."
+        )
+    if version not in range(1, FORMAT + 1) or fields["kind"] not in (Upload.kind, Model.kind):
+        raise _damaged(path, "its format or kind is unknown")
 
 
 def _damaged(path: StrPath, problem: str) -> FclkitError:
@@ -202,7 +221,7 @@ def _names(contents: Contents, found: dict[str, tuple[str, list[int]]]) -> list[
     if found != {name: ("I64" if name == "counts" else dtype, shapes[name]) for name in shapes}:
         words = "integers" if _step(contents) else "float64"
         raise ValueError(
-            f"its tensors are not those of {contents.terms.method}, in {words} and with counts "
+            f"its tensors are not those of {contents.recipe.name}, in {words} and with counts "
             "in int64, or their shapes do not fit together"
         )
     return list(shapes)

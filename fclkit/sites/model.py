@@ -1,62 +1,47 @@
 """What a site sends and what a server keeps: statistics, and what they are statistics of."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, PlainSerializer, PlainValidator
 from torch import Tensor
 
-from fclkit._utils.checks import Count, check
+from fclkit.afcl.sums import Statistics, join_labels, require_finite
 from fclkit.closed_form.arrangement import Signature
-from fclkit.closed_form.federated import table_of
-from fclkit.closed_form.grid import Limit
-from fclkit.closed_form.methods import METHODS
-from fclkit.closed_form.recipe import Recipe, Solution
-from fclkit.closed_form.statistics import Statistics, join_labels, require_finite
+from fclkit.closed_form.recipe import Recipe, Solution, named
+from fclkit.closed_form.units import to_standardise
 from fclkit.data.options import Preprocessing, Side
-from fclkit.errors import FclkitError, unknown
 
-# Those that can sum exactly are those whose messages are plain sums.
-AT_SITES = [name for name, method in METHODS.items() if "grid" in method.__dataclass_fields__]
+ROUNDING = 1e-11  # how far the rounding of sums may move a signature
 
 
-class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True, populate_by_name=True)
+class Metadata(BaseModel):
+    """Fields that a file holds as JSON."""
+
+    model_config = ConfigDict(frozen=True, strict=True)
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
-class Terms(Stored):
-    """The recipe by name. All sites of a federation must have the same."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    method: Literal[tuple(AT_SITES)] = "afcl"  # type: ignore[valid-type]
-    blocks: dict[str, Annotated[int, Field(ge=1, le=2**16)]] = {}
-    grid: Annotated[float, Field(ge=1e-30, le=1e30)] | None = None
-
-    @classmethod
-    def checked(cls, method: Any, blocks: Any, grid: Any) -> "Terms":
-        blocks = check("blocks", blocks, dict[str, Count] | None) or {}
-        if method not in AT_SITES:
-            raise unknown("method", method, AT_SITES)
-        return cls(method=method, blocks=blocks, grid=check("grid", grid, Limit | None))
-
-    def build(self) -> Recipe:
-        recipe = METHODS[self.method](grid=self.grid)
-        if self.blocks and recipe.takes != "blocks":
-            raise FclkitError(f"{self.method} reads no blocks. Use afcl-plus, or leave them out.")
-        recipe.blocks = self.blocks
-        return recipe
+def _recipe(given: Any) -> Recipe:
+    if isinstance(given, Recipe):
+        return given
+    if not isinstance(given, dict) or given.keys() - {"method", "blocks", "grid"}:
+        raise ValueError("it must hold method, blocks and grid")
+    return named(**given)
 
 
-class Contents(Stored):
+def _recipe_fields(recipe: Recipe) -> dict[str, Any]:
+    return {"method": recipe.name, "blocks": recipe.blocks, "grid": recipe.grid}
+
+
+class Contents(Metadata):
     kind: ClassVar[str]
     statistics: InstanceOf[Statistics] = Field(default=None, exclude=True)  # type: ignore[assignment]
-    terms: Terms = Field(default=Terms(), alias="recipe")
+    recipe: Annotated[Recipe, PlainValidator(_recipe), PlainSerializer(_recipe_fields)] = Recipe()
     columns: list[str] | None = None  # the features' names, if they have any
     categories: list[str] = []  # the table's columns that became columns called NAME=VALUE
     standardise: bool | None = None  # None is no, until an upload says yes
@@ -66,10 +51,6 @@ class Contents(Stored):
     preprocessing: Preprocessing = "antialiased"
     size: Side | None = None
 
-    @cached_property
-    def recipe(self) -> Recipe:
-        return self.terms.build()
-
 
 class Upload(Contents):
     kind = "upload"
@@ -78,7 +59,7 @@ class Upload(Contents):
     overlaps: list[str] = []  # the ids of this site's earlier uploads that have some of its rows
 
 
-class Entry(Stored):
+class Entry(Metadata):
     """A model's record of an upload that it holds."""
 
     id: str
@@ -92,17 +73,23 @@ class Entry(Stored):
 class Model(Contents):
     kind = "model"
     gamma: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"] = 1.0
+    balanced: bool = False
     ledger: list[Entry] = []
-    taught: list[Signature] = []  # of the rows that were added in Python, which have no entry
-    nameless: Annotated[int, Field(ge=0)] = 0  # if it has `columns`: the rows that came without
+    python_signatures: list[Signature] = []  # of rows added in Python, which have no ledger entry
+    unnamed_rows: Annotated[int, Field(ge=0)] = 0  # if it has `columns`: rows that came without
     # What float64 rounded off when uploads were added, so that they can be taken out in full.
     remainder: InstanceOf[Statistics] | None = Field(default=None, exclude=True)
-    # If some were added without keeping that: how many bits of the sums are still sound.
-    bits: Annotated[float, Field(le=53)] | None = None
+    # Set if uploads were added without a remainder: how many bits of the sums are still right.
+    accurate_bits: Annotated[float, Field(le=53)] | None = None
 
     @property
-    def is_worn(self) -> bool:
-        return self.bits is not None and self.bits < 53
+    def has_lost_precision(self) -> bool:
+        return self.accurate_bits is not None and self.accurate_bits < 53
+
+    def has_rows(self, signature: Signature) -> bool:
+        """Whether sums with this signature went into the model, from a site or from Python."""
+        known = [entry.signature for entry in self.ledger] + self.python_signatures
+        return any(is_near(signature, other) for other in known)
 
     def plus(self, own: Statistics) -> "Model":
         """With these sums too, which have its columns and its type of labels."""
@@ -127,8 +114,12 @@ class Model(Contents):
         return self.but(statistics=total, remainder=remainder)
 
     def solve(self, device: torch.device) -> Solution:
-        table = table_of(self.columns, bool(self.standardise))
-        return self.recipe.solve(self.statistics.to(device), self.gamma, table)
+        columns = to_standardise(self.columns, bool(self.standardise))
+        return self.recipe.solve(self.statistics.to(device), self.gamma, columns, self.balanced)
+
+
+def is_near(one: Signature | None, other: Signature | None, rounding: float = ROUNDING) -> bool:
+    return one is not None and other is not None and np.allclose(one, other, 0, rounding)
 
 
 def _carried(high: Tensor, low: Tensor, term: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 from fclkit import AFCL, FclkitError
 from fclkit._utils import limits
-from fclkit.closed_form import stored
 from fclkit.closed_form.recipe import Recipe
-from fclkit.closed_form.soundness import flaw
+from fclkit.sites import stored
+from fclkit.sites.soundness import flaw
 
 # The rows (1, 0) and (1, 2) of "cat", and (0, 1) of "dog".
 ARRAYS = {"gram": [[2.0, 2.0], [2.0, 5.0]], "sums": [[2.0, 2.0], [0.0, 1.0]], "counts": [2, 1]}
@@ -86,14 +86,20 @@ def test_a_model_without_rows_is_saved_and_goes_on(path, announced):
     assert model.predict(np.eye(2)).tolist() == ["a", "b"]
 
 
-def test_the_ledger_outlives_partial_fit_but_not_fit(path):
+def test_the_ledger_outlives_partial_fit_and_fit_cannot_erase_it(path):
     rows = pd.DataFrame({"a": [1.0], "b": [1.0]})
     AFCL.load(forge(path)).partial_fit(rows, ["eel"]).save(path)
     saved = stored.read(path, stored.Model)
     assert (len(saved.ledger), saved.features) == (1, HEADER["features"])
-    AFCL.load(path).fit(rows, ["eel"]).save(path)
-    saved = stored.read(path, stored.Model)
-    assert (saved.ledger, saved.features) == ([], None)
+    before = path.read_bytes()
+    with pytest.raises(FclkitError, match="holds uploads that this model lacks"):
+        AFCL.load(path).fit(rows, ["eel"]).save(path)
+    assert path.read_bytes() == before
+
+
+def test_save_replaces_no_model_of_a_newer_format(path):
+    with pytest.raises(FclkitError, match="Upgrade"):
+        AFCL().fit(np.eye(2), [0, 1]).save(forge(path, format=4))
 
 
 @pytest.mark.parametrize(
@@ -181,7 +187,7 @@ def test_honest_data_is_never_refused(rows, width, classes, kind, offset, decade
         {"ledger": [{"id": "0"}]},
         {"recipe": {"method": "other", "blocks": {}, "grid": None}},
         {"recipe": {"method": "afcl", "blocks": {}, "grid": 0}},
-        {"nameless": -1},
+        {"unnamed_rows": -1},
     ],
     ids=lambda header: str(header)[:30],
 )
@@ -218,8 +224,8 @@ def test_the_matrices_of_the_classes_are_checked_too(path, squares, grid, words)
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    with pytest.raises(FclkitError, match=r"format 3.*Upgrade"):
-        AFCL.load(forge(path, {"new": [1.0]}, format=3, kind="new"))
+    with pytest.raises(FclkitError, match=r"format 4.*Upgrade"):
+        AFCL.load(forge(path, {"new": [1.0]}, format=4, kind="new"))
 
 
 def test_a_file_cut_anywhere_is_refused(path):
@@ -274,7 +280,7 @@ def test_a_full_disk_leaves_the_old_file_whole(path, monkeypatch):
 
     monkeypatch.setattr(Path, "write_bytes", fill)
     with pytest.raises(FclkitError, match="No space"):
-        AFCL.load(path).fit(np.eye(2), [0, 1]).save(path)
+        AFCL.load(path).save(path)
     assert path.read_bytes() == before
     assert not list(path.parent.glob("*.part"))
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fclkit
 from fclkit import AFCL, FclkitError
-from fclkit.closed_form import heads
-from fclkit.closed_form.estimator import RecursiveAFCL
+from fclkit.afcl import sums
+from fclkit.estimator import RecursiveAFCL
 
 both = pytest.mark.parametrize("solver", [AFCL, RecursiveAFCL])
 
@@ -162,8 +164,8 @@ def test_gamma_zero_is_least_squares_whatever_the_units():
 
 
 def test_partial_fit_solves_once_and_only_when_asked(monkeypatch):
-    solves, solve = [], heads.ridge
-    monkeypatch.setattr(heads, "ridge", lambda *args: solves.append(1) or solve(*args))
+    solves, solve = [], sums.ridge
+    monkeypatch.setattr(sums, "ridge", lambda *args: solves.append(1) or solve(*args))
     X, y = problem(30, 4)
     model = federate(AFCL(), X, y, np.arange(30).reshape(10, 3))
     assert not solves
@@ -199,3 +201,12 @@ def test_cuda_gives_the_cpus_model(solver):
     )
     assert distance(cuda.coef_, cpu.coef_) < 1e-9
     assert (cuda.predict(X) == cpu.predict(X)).all()
+
+
+@pytest.mark.cuda
+def test_a_pickle_needs_no_card():
+    X, y = problem(30, 4)
+    model = AFCL(device="cuda").fit(X, y)
+    stored = pickle.dumps(model)
+    assert b"cuda:" not in stored
+    assert distance(pickle.loads(stored).set_params(device="cpu").coef_, model.coef_) < 1e-9

@@ -1,4 +1,4 @@
-"""The running sums against NumPy's, however many threads share the rows."""
+"""The running sums against NumPy's."""
 
 import copy
 import pickle
@@ -11,17 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fclkit import AFCL, FclkitError
-from fclkit._utils.threads import restore_threads
-from fclkit.closed_form.accumulation import ROWS_AT_ONCE
-from fclkit.closed_form.recipe import Recipe
-
-
-@pytest.fixture(scope="module", params=[1, 2, 5], autouse=True)
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    restore_threads(before)
+from fclkit.closed_form.recipe import ROWS_AT_ONCE, Recipe
 
 
 def whole_numbers(count, width, seed=0):
@@ -31,7 +21,7 @@ def whole_numbers(count, width, seed=0):
 
 
 def assert_sums(model, x, y):
-    found = model.sums_.statistics()
+    found = model.sums_.to("cpu")
     np.testing.assert_array_equal(found.gram, x.T @ x)
     np.testing.assert_array_equal(found.sums, (y == found.labels[:, None]) @ x)
     np.testing.assert_array_equal(found.counts, np.unique(y, return_counts=True)[1])
@@ -92,7 +82,7 @@ def test_a_pickle_holds_the_sums_once_and_no_rows(tmp_path):
     model.save(tmp_path / "model.safetensors")
     for each in (model, AFCL.load(tmp_path / "model.safetensors", "cpu")):
         stored = pickle.dumps(each)
-        assert len(stored) < (torch.get_num_threads() + 1) * 8 * 256**2
+        assert len(stored) < 2.1 * 8 * 256**2
         assert x[0].tobytes() not in stored
         np.testing.assert_array_equal(pickle.loads(stored).predict(x), model.predict(x))
 

@@ -7,22 +7,21 @@ import torch
 from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
+from fclkit.afcl.sums import EPSILON, Statistics
 from fclkit.closed_form.grid import Grid
-from fclkit.closed_form.heads import EPSILON
 from fclkit.closed_form.recipe import Recipe
-from fclkit.closed_form.statistics import Statistics
 from fclkit.closed_form.triangles import unpack
 
 MAX_ROWS = 2**53  # above it, float64 no longer tells one count from the next
 UNDERFLOW = 1e-280  # a sum of squares below this may have lost terms, and proves nothing
 
 
-def flaw(statistics: Statistics, recipe: Recipe, is_worn: bool = False) -> str | None:
+def flaw(statistics: Statistics, recipe: Recipe, has_lost_precision: bool = False) -> str | None:
     """Why no data has these statistics, or None if some has.
 
     Rows exist if the scatter within classes, FᵀF − Σ sum sumᵀ / count, is symmetric, positive
-    semi-definite, and of rank at most rows − classes. Sums that a removal has worn carry the
-    rounding of larger ones, so their scatter proves nothing.
+    semi-definite, and of rank at most rows − classes. Sums that have lost precision in a
+    removal carry the rounding of larger ones, so their scatter proves nothing.
     """
     gram, sums, counts = statistics.gram, statistics.sums, statistics.counts
     rows, held = sum(counts.tolist()), counts > 0
@@ -36,7 +35,7 @@ def flaw(statistics: Statistics, recipe: Recipe, is_worn: bool = False) -> str |
         return "a sum of squares is negative"
     if recipe.grid and not _on_grid(statistics, Grid(recipe.grid)):
         return "they are not exact sums on their grid"
-    if is_worn:
+    if has_lost_precision:
         return None
 
     # With every feature brought to length 1, rounding has one bound whatever the units are.

@@ -1,8 +1,8 @@
 """AFCL as a scikit-learn classifier, twice: from summed statistics, and as printed."""
 
-import copy
 import os
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -14,20 +14,24 @@ from torch import Tensor
 
 from fclkit._utils import devices, limits
 from fclkit._utils.checks import Gamma, NonNegative, check
-from fclkit._utils.files import StrPath, locked
+from fclkit._utils.files import StrPath
+from fclkit._utils.progress import note
 from fclkit.afcl import recursion
-from fclkit.closed_form import arrangement, heads, stored
-from fclkit.closed_form.accumulation import ROWS_AT_ONCE
-from fclkit.closed_form.federated import table_of
-from fclkit.closed_form.model import Model, Terms
-from fclkit.closed_form.recipe import RunningSums, Solution
-from fclkit.closed_form.statistics import join_labels
+from fclkit.afcl.sums import Linear, Statistics, join_labels
+from fclkit.closed_form import units
+from fclkit.closed_form.arrangement import Signature, fingerprint, signature
+from fclkit.closed_form.recipe import ROWS_AT_ONCE, Recipe, Solution, named
 from fclkit.data.names import require_distinct
 from fclkit.errors import FclkitError
+from fclkit.sites import stored
+from fclkit.sites.model import Model
+
+CPU = torch.device("cpu")
+DISTINCT_ROWS = 5  # two clients with fewer rows than this may be equal by chance
 
 
-class Solver(ClassifierMixin, BaseEstimator, ABC):
-    """What the two solvers share: checked input, all-or-nothing updates, and prediction."""
+class Classifier(ClassifierMixin, BaseEstimator, ABC):
+    """What the two forms share: checked input, all-or-nothing updates, and prediction."""
 
     classes_: np.ndarray
     _solution: Any
@@ -37,16 +41,16 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
         self.device = device
 
     @abstractmethod
-    def _learn(self, x: Tensor, y: np.ndarray) -> None:
+    def _learn(self, x: np.ndarray, y: np.ndarray) -> None:
         """Take in one client, whose labels are in `classes_`. Change no attribute in place."""
 
     @abstractmethod
     def _solve(self) -> Solution:
         """Its head's classes are in the order of `classes_`."""
 
-    @abstractmethod
     def _mapped(self, x: Tensor) -> Tensor:
-        """What the head scores, on its device."""
+        """The features that the head scores."""
+        return x.double()
 
     def fit(self, X: Any, y: Any) -> Self:
         """Forget everything, learn from these rows as one client, and solve."""
@@ -66,7 +70,8 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
             if not hasattr(self, "classes_") and not len(y):
                 return self
             X = np.empty((0, getattr(self, "n_features_in_", 1)))
-        trial = copy.copy(self)  # scikit-learn's checks write to the model before they can fail
+        trial = object.__new__(type(self))  # so that a refusal leaves this model as it was
+        vars(trial).update(vars(self))
         x, labels = trial._features(X, reset=not hasattr(self, "classes_")), _labels(y)
         if len(x) != len(labels):
             raise FclkitError(f"X has {len(x)} rows and y has {len(labels)}. Give one label a row.")
@@ -94,11 +99,12 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
         biases = self._linear().biases
         return np.zeros(len(self.classes_)) if biases is None else biases.cpu().numpy()
 
-    def _linear(self) -> heads.Linear:
-        solution = self._solved()
-        if solution.gamma is None or not solution.linear:
+    def _linear(self) -> Linear:
+        gamma, head = self._solved()
+        linear = head if isinstance(head, Linear) else units.as_linear(head)
+        if gamma is None or not linear:
             raise AttributeError("Only the method afcl has coef_: no other is linear in X.")
-        return solution.linear
+        return linear
 
     @property
     def gamma_(self) -> float | None:
@@ -107,7 +113,9 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
 
     def _solved(self) -> Solution:
         check_is_fitted(self)
-        asked = self.gamma, getattr(self, "standardise", None)
+        asked = [
+            getattr(self, name, None) for name in ("gamma", "device", "standardise", "balanced")
+        ]
         if self._solution is None or self._solution[0] != asked:
             self._solution = asked, self._solve()
         return self._solution[1]
@@ -125,13 +133,13 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
         head = self._solved().head
         if not len(self.classes_):
             raise FclkitError("Every client so far was empty. Add one with rows, then predict.")
-        x = self._features(X, reset=False)
+        x = self._tensor(self._features(X, reset=False))
         if not x.isfinite().all():
             raise FclkitError("X holds NaN or infinity. Mend those rows, or leave them out.")
         scores = [head.scores(self._mapped(rows)) for rows in x.split(ROWS_AT_ONCE)]
         return torch.cat(scores).cpu().numpy()
 
-    def _features(self, X: Any, reset: bool) -> Tensor:
+    def _features(self, X: Any, reset: bool) -> np.ndarray:
         array = _from_torch(X)
         is_named = all(isinstance(name, str) for name in getattr(X, "columns", [0]))
         if not (reset or is_named) and hasattr(self, "feature_names_in_") and len(array):
@@ -148,8 +156,11 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
                 ensure_min_samples=0,
                 ensure_all_finite=False,  # the sums show it, without another pass over the rows
             )
-        array = np.require(array, requirements=["C", "W"])
-        return torch.from_numpy(array).to(devices.for_float64(self.device))
+        return array
+
+    def _tensor(self, x: np.ndarray) -> Tensor:
+        x = np.require(x, requirements=["C", "W"])
+        return torch.from_numpy(x).to(devices.for_float64(self.device))
 
     def _is_plain(self, X: Any) -> bool:
         """Whether scikit-learn's checks, a tenth of a client's time, would pass X as it is."""
@@ -161,7 +172,7 @@ class Solver(ClassifierMixin, BaseEstimator, ABC):
         )
 
 
-class AFCL(Solver):
+class AFCL(Classifier):
     """Ridge regression onto one-hot labels, learned client by client.
 
     The model is the same however the rows are split and ordered (Theorems 1 and 2). It keeps
@@ -183,6 +194,9 @@ class AFCL(Solver):
         Whether each column is brought to mean 0 and deviation 1, from the sums, and an intercept
         is added. By default that happens if X has column names, so that a table's units do not
         matter. An array gets the paper's model: γI, and no intercept.
+    balanced : bool, default=False
+        Whether every class counts the same, whatever its size. It needs no other sums, so it
+        can be changed after fitting.
 
     Examples
     --------
@@ -194,9 +208,13 @@ class AFCL(Solver):
     [[0.5, 0.0], [0.0, 0.5]]
     """
 
-    sums_: RunningSums  # of the rows that this object was given
-    loaded_: Model  # what `load` read, if it made this object
+    recipe_: Recipe
+    _saved: Model | None  # what `load` last read or `save` last wrote
     _stamps: dict[str, str]  # by path: the state in which this object last saw a file
+    _sums: Statistics  # of the rows that came after that, but for those that wait
+    _signatures: list[Signature]  # of the clients that came after that
+    _waiting: tuple[tuple[np.ndarray, np.ndarray], ...]  # small clients' rows and labels
+    _waiting_rows: int
 
     def __init__(
         self,
@@ -207,113 +225,180 @@ class AFCL(Solver):
         blocks: dict[str, int] | None = None,
         grid: float | None = None,
         standardise: bool | None = None,
+        balanced: bool = False,
     ) -> None:
         super().__init__(gamma, device)
         self.method = method
         self.blocks = blocks
         self.grid = grid
         self.standardise = standardise
+        self.balanced = balanced
 
-    def _learn(self, x: Tensor, y: np.ndarray) -> None:
-        if not hasattr(self, "sums_"):
-            self.terms_ = Terms.checked(self.method, self.blocks, self.grid)
-            self.sums_ = RunningSums.empty(self.terms_.build(), x.shape[1], x.device)
-        terms = self.terms_
-        if (self.method, self.blocks or {}, self.grid) != (terms.method, terms.blocks, terms.grid):
-            asked = Terms.checked(self.method, self.blocks, self.grid)
-            if asked != terms:
-                raise FclkitError(
-                    f"The sums so far are of {terms.build()}, and cannot go on as {asked.build()}. "
-                    "Set the parameters back, or start again with fit."
-                )
-        table = table_of(self._columns(), self.standardise)
-        self.sums_ = self.sums_.plus(x, y, self.classes_, table)
-        if terms.grid and hasattr(self, "loaded_"):
-            self._model()  # refuses sums that are no longer exact
-
-    def _model(self) -> Model:
-        check_is_fitted(self)
-        own, columns = self.sums_.statistics(), self._columns()
-        if not hasattr(self, "loaded_"):
-            usual = True if columns else None
-            model = Model(statistics=own, recipe=self.terms_, columns=columns, standardise=usual)
-        elif len(own.labels):
-            model = self.loaded_.plus(own.to(torch.device("cpu")))
+    def _learn(self, x: np.ndarray, y: np.ndarray) -> None:
+        if not hasattr(self, "recipe_"):
+            self.recipe_, self._stamps = named(self.method, self.blocks, self.grid), {}
+            self._start_from(None)
+            devices.for_float64(self.device)  # a wrong name is refused now
+        recipe = self._same_recipe()
+        recipe.check_size(self._sums.width, len(self.classes_))
+        columns = None if self.standardise is False else self._columns()
+        # Each product has a fixed cost, so small clients share one. Rows that could be refused
+        # are summed at once, so that their own call is the one that fails.
+        is_plain = recipe == Recipe() and not (columns or self._saved)
+        if is_plain and len(x) < ROWS_AT_ONCE // 2 and np.vdot(x, x) < 1e30:
+            if self._waiting_rows + len(x) > ROWS_AT_ONCE:
+                self._sum_waiting()
+            if len(x):
+                self._waiting = (*self._waiting, (x.copy(), y.copy()))
+                self._waiting_rows += len(x)
+            return
+        client = recipe.summarise(self._tensor(x), y, columns)
+        total = self._sums.to(client.gram.device) + client
+        if self._saved and len(x):
+            self._add_unless_saved(self._saved, client, total)
         else:
-            model = self.loaded_
-        chosen = check("standardise", self.standardise, bool | None)
-        standardise = model.standardise if chosen is None else chosen
-        return model.but(gamma=check("gamma", self.gamma, Gamma), standardise=standardise)
+            self._sums = total
+        if recipe.grid:
+            recipe.require_exact(self.sums_)
+
+    def _add_unless_saved(self, saved: Model, client: Statistics, total: Statistics) -> None:
+        """A script that loads, learns and saves may be run twice, and its rows count once."""
+        own, since_load = (signature(part, self._columns()) for part in (client, total))
+        if saved.has_rows(since_load):
+            self._start_from(saved)
+        elif not saved.has_rows(own):
+            self._sums = total
+            if client.rows >= DISTINCT_ROWS:
+                self._signatures = [*self._signatures, own]
+            return
+        note("The saved model has these rows already, so they are not counted again.")
+
+    def _start_from(self, saved: Model | None) -> None:
+        nothing = torch.zeros(0, self.n_features_in_)
+        self._sums = self.recipe_.summarise(nothing, self.classes_[:0])
+        self._saved, self._signatures, self._waiting, self._waiting_rows = saved, [], (), 0
+
+    def _sum_waiting(self) -> None:
+        if self._waiting:
+            x, y = map(np.concatenate, zip(*self._waiting, strict=True))
+            clients = self.recipe_.summarise(self._tensor(x), y)
+            self._sums = self._sums.to(clients.gram.device) + clients
+            self._waiting, self._waiting_rows = (), 0
+
+    def _same_recipe(self) -> Recipe:
+        recipe = self.recipe_
+        if (self.method, self.blocks or {}, self.grid) == (recipe.name, recipe.blocks, recipe.grid):
+            return recipe
+        if (asked := named(self.method, self.blocks, self.grid)) != recipe:
+            raise FclkitError(
+                f"The sums so far are of {recipe}, and cannot go on as {asked}. "
+                "Set the parameters back, or start again with fit."
+            )
+        return recipe
+
+    def _unsaved_sums(self) -> Statistics:
+        """With zeros for each class that has none of these rows."""
+        check_is_fitted(self)
+        self._sum_waiting()
+        total = self._sums.over(self.classes_)
+        if not (size := self.recipe_.class_size(total.width)):
+            return total
+        nothing = dict.fromkeys(self.classes_.tolist(), total.gram.new_zeros(size))
+        return replace(total, squares=nothing | total.squares)
+
+    @property
+    def sums_(self) -> Statistics:
+        """FᵀF, the class sums and the counts of all rows so far."""
+        own = self._unsaved_sums()
+        return self._saved.plus(own.to(CPU)).statistics if self._saved else own
+
+    def _settings(self) -> dict[str, Any]:
+        """What the server may change without new sums, checked."""
+        standardise = check("standardise", self.standardise, bool | None)
+        if standardise is None and self._saved:
+            standardise = self._saved.standardise
+        elif standardise is None and self._columns():
+            standardise = True
+        gamma, balanced = check("gamma", self.gamma, Gamma), check("balanced", self.balanced, bool)
+        return {"gamma": gamma, "standardise": standardise, "balanced": balanced}
 
     def _solve(self) -> Solution:
-        return self._model().solve(self.sums_.accumulator.totals.device)
+        gamma, standardise, balanced = self._settings().values()
+        columns = (self._columns() or ()) if standardise else None
+        total = self.sums_.to(devices.for_float64(self.device))
+        return self.recipe_.solve(total, gamma, columns, balanced)
 
     def _mapped(self, x: Tensor) -> Tensor:
-        return self.sums_.recipe.features(x.to(self.sums_.accumulator.totals.device))
+        return self.recipe_.features(x)
 
     @property
     def fingerprint_(self) -> str:
         """The SHA-256 of the sums and labels. With a `grid`, no split or order changes it."""
-        return arrangement.fingerprint(self._model().statistics, self._columns())
+        return fingerprint(self.sums_, self._columns())
 
     def _columns(self) -> list[str] | None:
-        named = hasattr(self, "feature_names_in_") and not self.terms_.blocks
-        return self.feature_names_in_.tolist() if named else None
+        has_names = hasattr(self, "feature_names_in_") and not self.recipe_.blocks
+        return self.feature_names_in_.tolist() if has_names else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no rows, and nothing that needs a card to open."""
+        if not hasattr(self, "recipe_"):
+            return super().__getstate__()
+        self._sum_waiting()
+        return super().__getstate__() | {"_sums": self._sums.to(CPU), "_solution": None}
 
     def save(self, path: StrPath) -> None:
         """Write the model as safetensors. The one that `load` gives can go on learning.
 
-        It refuses to replace a file that holds rows which this model has not seen, such as
-        uploads that a server added after `load`.
+        It refuses to replace a file that has changed since `load`, or that holds sites' uploads
+        which this model lacks.
         """
-        model, own = self._model(), self.sums_.statistics()
-        if own.rows:
-            model = model.but(taught=[*model.taught, arrangement.signature(own, model.columns)])
-        stamps, place = getattr(self, "_stamps", {}), os.path.realpath(path)
-        with locked(path):
-            there = stored.peek(path)
-            held = {entry.id for entry in model.ledger}
-            lacks = any(entry["id"] not in held for entry in there.get("ledger", ()))
-            if there and (there["stamp"] != stamps[place] if place in stamps else lacks):
-                raise FclkitError(
-                    f"{path} has changed, or holds uploads that this model lacks, and saving "
-                    "would lose that. Load it again and repeat partial_fit, or save elsewhere."
-                )
-            if there.get("kind") == "upload":
-                raise FclkitError(f"{path} is a site's upload, so it stays. Save elsewhere.")
-            stored.write(path, model)
-            self._stamps = stamps | {place: stored.peek(path)["stamp"]}
+        own, columns = self._unsaved_sums().to(CPU), self._columns()
+        if self._saved:
+            model = self._saved.plus(own)
+        else:
+            model = Model(statistics=own, recipe=self.recipe_, columns=columns)
+        together = [signature(self._sums, columns)] if own.rows else []
+        signatures = dict.fromkeys([*model.python_signatures, *self._signatures, *together])
+        model = model.but(python_signatures=list(signatures), **self._settings())
+        place = os.path.realpath(path)
+        stamp = stored.replace_model(path, model, self._stamps.get(place))
+        self._stamps = self._stamps | {place: stamp}
+        self._start_from(model)
 
     @classmethod
     def load(cls, path: StrPath, device: str = "auto") -> Self:
-        """Open what `save` or `fclkit server` wrote."""
+        """Open what `save` or `fclkit server` wrote.
+
+        If `partial_fit` is then given a batch of rows that the file already has, it skips them.
+        """
         stamp = stored.peek(path).get("stamp", "")  # first, so that no later change is missed
         saved = stored.read(path, Model)
-        terms, recipe = saved.terms, saved.recipe
-        model = cls(saved.gamma, device, method=terms.method, grid=terms.grid)
-        model.blocks, model.standardise = terms.blocks or None, saved.standardise
-        model.classes_ = saved.statistics.labels
+        devices.for_float64(device)  # a wrong name is refused now
+        recipe = saved.recipe
+        model = cls(saved.gamma, device, method=recipe.name, blocks=dict(recipe.blocks) or None)
+        model.set_params(grid=recipe.grid, standardise=saved.standardise, balanced=saved.balanced)
+        model.recipe_, model.classes_, model._solution = recipe, saved.statistics.labels, None
         model.n_features_in_ = recipe.given_width(saved.statistics.width)
-        model.sums_ = RunningSums.empty(recipe, model.n_features_in_, devices.for_float64(device))
-        model.loaded_, model.terms_, model._solution = saved, terms, None
-        model._stamps = {os.path.realpath(path): stamp}
         if saved.columns is not None:
             model.feature_names_in_ = np.array(saved.columns, dtype=object)
+        model._stamps = {os.path.realpath(path): stamp}
+        model._start_from(saved)
         return model
 
 
-class RecursiveAFCL(Solver):
+class RecursiveAFCL(Classifier):
     """The same model by the printed recursion. Its γ is fixed by the first client."""
 
     knowledge_: recursion.Knowledge
     _first_gamma: float
 
-    def _learn(self, x: Tensor, y: np.ndarray) -> None:
+    def _learn(self, x: np.ndarray, y: np.ndarray) -> None:
         server = getattr(self, "knowledge_", None)
         if server is None:
             self._first_gamma = check("gamma", self.gamma, NonNegative)
         known = [] if server is None else server.labels
-        upload = recursion.train_client(x.double(), y, known, self._first_gamma)
+        upload = recursion.train_client(self._tensor(x).double(), y, known, self._first_gamma)
         if len(known) + len(upload.new) < len(self.classes_):
             raise FclkitError("The printed protocol registers only classes that a client holds.")
         self.knowledge_ = recursion.aggregate(server, upload)
@@ -321,10 +406,7 @@ class RecursiveAFCL(Solver):
     def _solve(self) -> Solution:
         by_label = np.argsort(self.knowledge_.labels).tolist()
         weights = recursion.read_out(self.knowledge_, self._first_gamma).T[by_label]
-        return Solution(self._first_gamma, heads.Linear(weights))
-
-    def _mapped(self, x: Tensor) -> Tensor:
-        return x.to(self.knowledge_.G)
+        return Solution(self._first_gamma, Linear(weights))
 
 
 def _from_torch(value: Any) -> Any:
