@@ -71,7 +71,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
                 return self
             X = np.empty((0, getattr(self, "n_features_in_", 1)))
         trial = object.__new__(type(self))  # so that a refusal leaves this model as it was
-        vars(trial).update(vars(self))
+        trial.__dict__.update(vars(self))
         x, labels = trial._features(X, reset=not hasattr(self, "classes_")), _labels(y)
         if len(x) != len(labels):
             raise FclkitError(f"X has {len(x)} rows and y has {len(labels)}. Give one label a row.")
@@ -212,6 +212,7 @@ class AFCL(Classifier):
     _saved: Model | None  # what `load` last read or `save` last wrote
     _stamps: dict[str, str]  # by path: the state in which this object last saw a file
     _sums: Statistics  # of the rows that came after that, but for those that wait
+    _given: Statistics | None  # of the rows that came after that, with those that it had already
     _signatures: list[Signature]  # of the clients that came after that
     _waiting: tuple[tuple[np.ndarray, np.ndarray], ...]  # small clients' rows and labels
     _waiting_rows: int
@@ -253,29 +254,32 @@ class AFCL(Classifier):
                 self._waiting_rows += len(x)
             return
         client = recipe.summarise(self._tensor(x), y, columns)
-        total = self._sums.to(client.gram.device) + client
-        if self._saved and len(x):
-            self._add_unless_saved(self._saved, client, total)
-        else:
-            self._sums = total
+        if not self._is_saved(client):
+            self._sums = self._sums.to(client.gram.device) + client
         if recipe.grid:
             recipe.require_exact(self.sums_)
 
-    def _add_unless_saved(self, saved: Model, client: Statistics, total: Statistics) -> None:
-        """A script that loads, learns and saves may be run twice, and its rows count once."""
-        own, since_load = (signature(part, self._columns()) for part in (client, total))
-        if saved.has_rows(since_load):
-            self._start_from(saved)
-        elif not saved.has_rows(own):
-            self._sums = total
+    def _is_saved(self, client: Statistics) -> bool:
+        """A script that loads, learns and saves may be run twice, and its rows must count once."""
+        if not (self._saved and self._given and client.rows):
+            return False
+        self._given = self._given + client.to(CPU)
+        own, given = (signature(part, self._columns()) for part in (client, self._given))
+        if self._saved.has_rows(given):  # so the small clients before this one were repeats too
+            self._sums, self._signatures = self._no_rows(), []
+        elif not self._saved.has_rows(own):
             if client.rows >= DISTINCT_ROWS:
                 self._signatures = [*self._signatures, own]
-            return
+            return False
         note("The saved model has these rows already, so they are not counted again.")
+        return True
+
+    def _no_rows(self) -> Statistics:
+        return self.recipe_.summarise(torch.zeros(0, self.n_features_in_), self.classes_[:0])
 
     def _start_from(self, saved: Model | None) -> None:
-        nothing = torch.zeros(0, self.n_features_in_)
-        self._sums = self.recipe_.summarise(nothing, self.classes_[:0])
+        self._sums = self._no_rows()
+        self._given = self._sums if saved else None
         self._saved, self._signatures, self._waiting, self._waiting_rows = saved, [], (), 0
 
     def _sum_waiting(self) -> None:
@@ -358,7 +362,7 @@ class AFCL(Classifier):
             model = self._saved.plus(own)
         else:
             model = Model(statistics=own, recipe=self.recipe_, columns=columns)
-        together = [signature(self._sums, columns)] if own.rows else []
+        together = [signature(self._given or self._sums, columns)] if own.rows else []
         signatures = dict.fromkeys([*model.python_signatures, *self._signatures, *together])
         model = model.but(python_signatures=list(signatures), **self._settings())
         place = os.path.realpath(path)

@@ -58,7 +58,8 @@ def test_a_model_still_knows_its_uploads(cli, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("afcl", ""), ("exact", "--grid 16"), ("plus", "--method afcl-plus")]
+    ("name", "options"),
+    [("afcl", ""), ("exact", "--method afcl-plus-light --grid 16"), ("plus", "--method afcl-plus")],
 )
 def test_an_upload_of_0_2_is_known_and_can_be_removed(cli, name, options):
     model = f"0.2/{name}.model"

@@ -1,4 +1,4 @@
-"""AFCL, our extensions of it and the controls, as methods of an experiment."""
+"""AFCL and our extensions of it as methods of an experiment, and all closed-form ones by name."""
 
 import functools
 from collections.abc import Sequence
@@ -7,15 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fclkit._utils.checks import Gamma
 from fclkit.afcl import recursion
-from fclkit.afcl.sums import Linear, Statistics, sum_by_class
-from fclkit.closed_form import heads, recipe
+from fclkit.afcl.sums import Linear, Statistics
+from fclkit.closed_form import heads, recipe, rivals
 from fclkit.closed_form.federated import ClosedForm
 from fclkit.closed_form.grid import Limit
-from fclkit.closed_form.penalty import best_gamma
 from fclkit.closed_form.recipe import Recipe
 from fclkit.closed_form.units import Affine, require_spread
 from fclkit.errors import FclkitError
@@ -142,36 +140,6 @@ class Joint(AFCL):
         return [self.labels, self.model]
 
 
-@dataclass(eq=False, kw_only=True)
-class LDA(ClosedForm):
-    """Linear discriminant analysis, from AFCL's own uploads."""
-
-    name, label = "lda", "LDA"
-    gamma: Gamma = setting(1.0)
-
-    def head(self, total: Statistics) -> heads.Head:
-        if isinstance(gamma := self.gamma, str):
-            gamma = best_gamma(total if self.columns is None else heads.with_ones(total))
-        return heads.lda(total, gamma)
-
-
-class NearestMean(ClosedForm):
-    """The class whose mean is nearest. Of FᵀF it sends nothing, or for a table the diagonal."""
-
-    name, label = "ncm", "Nearest class mean"
-    keeps = sends = "class sums"
-
-    def summarise(self, x: Tensor, y: np.ndarray) -> Any:
-        require_spread(x, self.columns)
-        labels, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-        sums = sum_by_class(x, codes, len(labels))
-        diagonal = x.new_zeros(0) if self.columns is None else x.square().sum(dim=0)
-        return Statistics(diagonal, sums, torch.from_numpy(counts).to(x.device), labels)
-
-    def head(self, total: Statistics) -> heads.Head:
-        return heads.nearest_mean(total)
-
-
 METHODS: dict[str, Any] = {
-    one.name: one for one in (AFCL, Compact, Plus, Light, Recursive, Joint, LDA, NearestMean)
-}
+    one.name: one for one in (AFCL, Compact, Plus, Light, Recursive, Joint)
+} | rivals.METHODS

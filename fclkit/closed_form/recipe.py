@@ -57,11 +57,11 @@ class Recipe:
         if self.class_size(width):  # sorted, so that a class is in few of the pieces
             by_class = np.split(np.argsort(y, kind="stable"), starts)
             pieces = ((x[torch.from_numpy(rows)], y[rows]) for rows in by_class)
-        total = reduce(sums.add, (self._summarise_piece(*piece, columns) for piece in pieces))
+        total = reduce(sums.add, (self._piece(rows, own, columns) for rows, own in pieces))
         self.require_exact(total)
         return total
 
-    def _summarise_piece(self, x: Tensor, y: np.ndarray, columns: Columns) -> Statistics:
+    def _piece(self, x: Tensor, y: np.ndarray, columns: Columns) -> Statistics:
         F = self.rounded_features(x, columns)
         total = sums.summarise(F, y)
         if not (len(y) and self.class_size(total.width)):

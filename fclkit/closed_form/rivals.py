@@ -1,4 +1,4 @@
-"""Other authors' closed-form methods. docs/published.md names their sources."""
+"""Two textbook controls, and other authors' closed-form methods (see docs/published.md)."""
 
 import functools
 import operator
@@ -13,14 +13,44 @@ from torch.nn.functional import normalize
 
 from fclkit._utils.checks import Count, Gamma, NonNegative, Positive, Share
 from fclkit._utils.limits import MAX_WIDTH
-from fclkit.afcl.sums import Linear, Statistics, ridge, solve
+from fclkit.afcl.sums import Linear, Statistics, ridge, solve, sum_by_class
 from fclkit.closed_form import heads
 from fclkit.closed_form.federated import ClosedForm
-from fclkit.closed_form.methods import NearestMean
 from fclkit.closed_form.penalty import best_gamma
 from fclkit.closed_form.recipe import Recipe
 from fclkit.closed_form.triangles import pack, unpack
+from fclkit.closed_form.units import require_spread
 from fclkit.method import Setup, setting
+
+
+@dataclass(eq=False, kw_only=True)
+class LDA(ClosedForm):
+    """Linear discriminant analysis, from AFCL's own uploads."""
+
+    name, label = "lda", "LDA"
+    gamma: Gamma = setting(1.0)
+
+    def head(self, total: Statistics) -> heads.Head:
+        if isinstance(gamma := self.gamma, str):
+            gamma = best_gamma(total if self.columns is None else heads.with_ones(total))
+        return heads.lda(total, gamma)
+
+
+class NearestMean(ClosedForm):
+    """The class whose mean is nearest. Of FᵀF it sends nothing, or for a table the diagonal."""
+
+    name, label = "ncm", "Nearest class mean"
+    keeps = sends = "class sums"
+
+    def summarise(self, x: Tensor, y: np.ndarray) -> Any:
+        require_spread(x, self.columns)
+        labels, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+        sums = sum_by_class(x, codes, len(labels))
+        diagonal = x.new_zeros(0) if self.columns is None else x.square().sum(dim=0)
+        return Statistics(diagonal, sums, torch.from_numpy(counts).to(x.device), labels)
+
+    def head(self, total: Statistics) -> heads.Head:
+        return heads.nearest_mean(total)
 
 
 class FedNCM(NearestMean):
@@ -205,5 +235,6 @@ class FedCGS(ClosedForm):
 
 
 METHODS: dict[str, Any] = {
-    one.name: one for one in (FedNCM, Fed3R, FedCOF, RanPAC, STSA, FeCAM, GaussianHead, FedCGS)
+    one.name: one
+    for one in (LDA, NearestMean, FedNCM, Fed3R, FedCOF, RanPAC, STSA, FeCAM, GaussianHead, FedCGS)
 }

@@ -16,7 +16,7 @@ from fclkit._utils import devices
 from fclkit._utils.escaping import spreadsheet_text
 from fclkit._utils.progress import note
 from fclkit.closed_form.arrangement import label_texts
-from fclkit.data.backbones.transformer import is_on_hub
+from fclkit.data.backbones.checkpoints import is_on_hub
 from fclkit.data.names import MISSING, tidy
 from fclkit.data.options import Options
 from fclkit.data.source import open_source

@@ -6,7 +6,8 @@ from sklearn.neighbors import NearestCentroid
 
 import fclkit
 from fclkit import Scenario
-from fclkit.closed_form.methods import METHODS
+
+METHODS = ["afcl", "afcl-compact", "afcl-plus", "afcl-recursive", "joint", "lda", "ncm"]
 
 
 def ridge_scores(data, rows, test):
@@ -17,7 +18,7 @@ def ridge_scores(data, rows, test):
 
 @pytest.mark.filterwarnings("ignore:self.within_class_std_dev_")
 def test_each_head_predicts_as_scikit_learn_does_on_the_pooled_rows(digits):
-    run = fclkit.run(Scenario.si_blurry(digits), list(METHODS), settings={"lda": {"gamma": 1e-7}})
+    run = fclkit.run(Scenario.si_blurry(digits), METHODS, settings={"lda": {"gamma": 1e-7}})
     X, y = digits.train_x.astype(float), digits.train_y
     ridge = ridge_scores(digits, slice(None), slice(None)).argmax(axis=1)
     expected = dict.fromkeys(["afcl", "afcl-recursive", "joint"], ridge) | {
@@ -45,7 +46,7 @@ def test_a_local_model_is_ridge_on_the_clients_own_rows_so_far(digits, name):
 @pytest.mark.cuda
 def test_cuda_gives_the_cpus_results(digits):
     scenario = Scenario.private_classes(digits)
-    cpu, cuda = (fclkit.run(scenario, list(METHODS), device=d) for d in ("cpu", "cuda"))
+    cpu, cuda = (fclkit.run(scenario, METHODS, device=d) for d in ("cpu", "cuda"))
     for name in METHODS:
         assert cuda.results[name]["all_seen"] == cpu.results[name]["all_seen"]
     for name, weights in cpu.weights.items():

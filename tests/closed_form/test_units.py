@@ -13,7 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 import fclkit
 from fclkit import AFCL, Scenario
-from fclkit.closed_form.methods import METHODS
+
+METHODS = ["afcl", "afcl-compact", "afcl-plus", "afcl-recursive", "joint", "lda", "ncm"]
 
 X, Y = load_wine(return_X_y=True, as_frame=True)
 X = X.assign(time=1.7e9 + np.random.default_rng(0).uniform(0, 1e6, len(X)), constant=0.1)
@@ -43,7 +44,7 @@ def test_each_head_is_scikit_learns_on_standardised_columns(loaded):
 def test_no_accuracy_of_any_task_moves_with_the_units(loaded, constructor):
     gaps = X.mask(np.random.default_rng(0).random(X.shape) < 0.05).assign(constant=0.1)
     units = 10.0 ** np.random.default_rng(1).integers(-9, 10, X.shape[1])
-    runs = [fclkit.run(constructor(loaded(x)), list(METHODS)) for x in (gaps, gaps * units)]
+    runs = [fclkit.run(constructor(loaded(x)), METHODS) for x in (gaps, gaps * units)]
     assert runs[0].table().equals(runs[1].table())
     np.testing.assert_allclose(
         *(runs[1].weights[name] for name in ("afcl", "afcl-recursive")), 1e-2
