@@ -73,9 +73,9 @@ class Dataset:
         """The sorted labels of both parts."""
         return np.union1d(self.train_y, self.test_y)
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        """The SHA-256 of the features and labels."""
+        """The SHA-256 of the features and labels as they are now, also after an edit in place."""
         digest = hashlib.sha256()
         for array in (self.train_x, self.train_y, self.test_x, self.test_y):
             digest.update(f"{array.dtype.str}{array.shape}".encode())

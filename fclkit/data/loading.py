@@ -18,6 +18,7 @@ from fclkit.data.batches import Batch
 from fclkit.data.dataset import Dataset
 from fclkit.data.names import INTEGER, NAMES, canonical, check_dataset, require_distinct
 from fclkit.data.options import Options
+from fclkit.data.screening import with_columns
 from fclkit.data.slices import Slice
 from fclkit.data.source import open_source
 from fclkit.data.splits import drawn
@@ -216,7 +217,7 @@ def load(
     again = partial(load, dataset, **options, **vars(cut), blocks=True)
     has_images = bool(source.images) and not source.is_text
 
-    return Dataset(
+    data = Dataset(
         train["x"].astype(dtype, copy=False),
         train["y"],
         test["x"].astype(dtype, copy=False),
@@ -243,6 +244,7 @@ def load(
         slice=str(cut),
         is_named=dataset in NAMES,
     )
+    return with_columns(data)
 
 
 def _joined(batches: list[Batch]) -> Rows:

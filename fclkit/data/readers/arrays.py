@@ -1,10 +1,9 @@
 """Features or images in a .npz file, read a few rows at a time."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import repeat
-from math import prod
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -17,6 +16,7 @@ from fclkit._utils.limits import check_size
 from fclkit._utils.wording import listing
 from fclkit.data.batches import Batch, Source, batch_rows
 from fclkit.data.images import Images, Pictures
+from fclkit.data.screening import require_finite, require_whole
 from fclkit.errors import FclkitError
 
 Shape = tuple[int, ...]
@@ -31,54 +31,58 @@ KEYS = {  # by spelling, in lower case and by preference
 
 
 def open_npz(path: Path, labelled: bool) -> Source | Pictures:
-    with _opened(path) as archive:
-        held, keys = _held(archive), _keys(archive)
-        parts = [part for part in PARTS if {f"{part}_x", f"{part}_y"} & set(keys)]
-        needed = [f"{part}_{axis}" for part in parts or ["train"] for axis in "xy"[: 1 + labelled]]
-        if missing := [key for key in needed if key not in keys]:
-            raise FclkitError(
-                f"{path} lacks {' and '.join(missing)}; it has: {listing(held)}. Save train_x and "
-                "train_y, and if you wish test_x, test_y and classes."
-            )
-        shapes = {key: _shape(path, archive, key) for key in needed}
-        row = _check_shapes(path, shapes, _holds_bytes(archive, parts))
-        names = _class_names(path, archive, parts) if labelled and "classes" in keys else None
+    with _reading(path), ZipFile(path) as archive:
+        held = [name.removesuffix(".npy") for name in archive.namelist()]
+    spelt = {name.lower(): name for name in sorted(held)}
+    keys = {KEYS[spelling]: spelt[spelling] for spelling in reversed(KEYS) if spelling in spelt}
+    parts = [part for part in PARTS if {f"{part}_x", f"{part}_y"} & set(keys)]
+    needed = [
+        f"{part}_{axis}" for part in parts or ["train"] for axis in ("xy" if labelled else "x")
+    ]
+    if missing := [key for key in needed if key not in keys]:
+        raise FclkitError(
+            f"{path} lacks {' and '.join(missing)}; it has: {listing(held)}. Save train_x and "
+            "train_y, and if you wish test_x, test_y and classes."
+        )
+    shapes, types = {}, set()
+    for key in needed:
+        with _member(path, keys[key], "biuf" if key.endswith("_x") else "biufSU") as member:
+            _, shapes[key], _, dtype = member
+            types |= {dtype.name} if key.endswith("_x") else set()
+    row = _check_shapes(path, shapes, types == {"uint8"})
+    labels, names = _labels(path, keys, parts) if labelled else ({}, None)
     others = [name for name in held if name not in keys.values()]
     notes = [f"These arrays were passed over: {listing(others)}."] if others else []
-
-    def labels(archive: ZipFile, part: str, step: int) -> Iterator[np.ndarray]:
-        for index, y in enumerate(_rows(archive, f"{part}_y", step)):
-            yield _labels(y.ravel(), names, f"{path}: {keys[f'{part}_y']}", index * step)
-
-    def images(archive: ZipFile, part: str) -> Images:
-        pixels = _mapped(archive, f"{part}_x")
-        y = next(labels(archive, part, len(pixels))) if labelled else np.zeros(len(pixels))
-        return Images(list(pixels[..., 0] if row[2:] == (1,) else pixels), y)
+    parts = [part for part in parts if shapes[f"{part}_x"][0]]
 
     def batches() -> Iterator[Batch]:
         step = batch_rows(row[0])
-        with _opened(path) as archive:
-            for part in parts:
-                xs = _rows(archive, f"{part}_x", step)
-                ys = labels(archive, part, step) if labelled else repeat(None)
-                for index, (x, y) in enumerate(zip(xs, ys, strict=labelled)):
-                    x = _features(x, f"{path}: {keys[f'{part}_x']}", index * step)
+        for part in parts:
+            with _unpacked(path, name := keys[f"{part}_x"]) as mapped:
+                for start in range(0, shapes[f"{part}_x"][0], step):
+                    x = mapped()[
+                        start : start + step
+                    ]  # mapped anew, so that no rows stay in memory
+                    is_single = np.can_cast(x.dtype, np.float32)
+                    x = np.array(x, np.float32 if is_single else np.float64, order="C")
+                    require_finite(x, f"{path}: {name}", start)
+                    y = labels[part][start : start + step] if labelled else None
                     yield Batch(x, y, part=part)
 
     if len(row) == 1:
         return Source(batches, notes=tuple(notes), class_names=names)
-    with _opened(path) as archive:
-        found = {part: images(archive, part) for part in parts if shapes[f"{part}_x"][0]}
-    if "val" in found and "test" not in found:
-        found["test"] = found.pop("val")
+    found = {}
+    for part in parts:
+        with _unpacked(path, keys[f"{part}_x"]) as mapped:
+            pixels = np.asarray(mapped()[..., 0] if row[2:] == (1,) else mapped())
+        found[part] = Images(list(pixels), labels.get(part, np.zeros(len(pixels))))
     return Pictures(found, names, notes)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ZipFile]:
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with ZipFile(path) as archive:
-            yield archive
+        yield
     except FclkitError:
         raise
     except Exception as error:  # those of zipfile and of NumPy's header parser share no base
@@ -88,54 +92,57 @@ def _opened(path: Path) -> Iterator[ZipFile]:
         ) from error
 
 
-def _held(archive: ZipFile) -> list[str]:
-    return [name.removesuffix(".npy") for name in archive.namelist()]
+@contextmanager
+def _member(
+    path: Path, name: str, kinds: str = "biufSU"
+) -> Iterator[tuple[IO[bytes], Shape, bool, np.dtype]]:
+    """An array's bytes, its shape, whether it is stored column by column, and its type."""
+    with _reading(path), ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, by_column, dtype = header(file)
+        if dtype.kind not in kinds:
+            raise FclkitError(
+                f"{path}: {name} has the type {dtype}, which is not read. "
+                f"Save it as numpy.asarray({name}, dtype={'str' if 'U' in kinds else 'float'})."
+            )
+        yield file, shape, by_column, dtype
 
 
-def _keys(archive: ZipFile) -> dict[str, str]:
-    """What the file calls each array that is read."""
-    spelt = {name.lower(): name for name in sorted(_held(archive))}
-    return {KEYS[spelling]: spelt[spelling] for spelling in reversed(KEYS) if spelling in spelt}
+@contextmanager
+def _unpacked(path: Path, name: str) -> Iterator[Callable[[], np.ndarray]]:
+    """A function that maps an array from a temporary file, since it may not fit in memory."""
+    with _member(path, name) as (file, shape, by_column, dtype), TemporaryFile() as spool:
+        shutil.copyfileobj(file, spool)
+        yield partial(np.memmap, spool, dtype, "r", 0, shape, "F" if by_column else "C")
 
 
-def _array(archive: ZipFile, key: str) -> IO[bytes]:
-    return archive.open(f"{_keys(archive)[key]}.npy")
+def _labels(
+    path: Path, keys: dict[str, str], parts: list[str]
+) -> tuple[dict[str, np.ndarray], tuple[str, ...] | None]:
+    """Each part's labels, and the name of each integer label if `classes` gives those."""
 
+    def read(key: str) -> np.ndarray:
+        with _member(path, keys[key]) as (file, _, _, dtype):
+            values = np.frombuffer(file.read(), dtype)
+            return np.char.decode(values, "utf-8") if dtype.kind == "S" else values
 
-def _class_names(path: Path, archive: ZipFile, parts: list[str]) -> tuple[str, ...] | None:
-    """Names by integer label, or None if `classes` only lists the labels, as np.unique does."""
-    _shape(path, archive, "classes")
-    with _array(archive, "classes") as file:
-        classes = npy.read_array(file).ravel()
-    is_list = classes.dtype.kind in "iuf"
-    for part in parts:
-        for y in _rows(archive, f"{part}_y", batch_rows(1)):
-            if y.dtype.kind in "bSU":
-                return None
-            is_list = is_list and bool(np.isin(y, classes).all())
-    return None if is_list else tuple(_text(classes).tolist())
-
-
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    is_first_version = npy.read_magic(file) == (1, 0)
-    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
-
-
-def _shape(path: Path, archive: ZipFile, key: str) -> tuple[int, ...]:
-    with _array(archive, key) as file:
-        shape, _, dtype = _header(file)
-    kinds, mend = ("biuf", "float") if key.endswith("_x") else ("biufSU", "str")
-    if dtype.kind not in kinds:
+    labels = {part: read(f"{part}_y") for part in parts}
+    for part, y in labels.items():
+        require_whole(y, f"{path}: {keys[f'{part}_y']}")
+        labels[part] = y.astype(str if y.dtype.kind in "bU" else np.int64)
+    every = np.concatenate(list(labels.values()))
+    if "classes" not in keys or every.dtype.kind == "U":
+        return labels, None
+    classes = read("classes")
+    if classes.dtype.kind in "iuf" and np.isin(every, classes).all():  # as np.unique lists them
+        return labels, None
+    if len(wrong := every[(every < 0) | (every >= len(classes))]):
         raise FclkitError(
-            f"{path}: {key} has the type {dtype}, which is not read. "
-            f"Save it as numpy.asarray({key}, dtype={mend})."
+            f"{path} has the label {wrong[0]}. With {len(classes)} names in classes, labels must "
+            f"be 0 to {len(classes) - 1}."
         )
-    return shape
-
-
-def _holds_bytes(archive: ZipFile, parts: list[str]) -> bool:
-    with _array(archive, f"{parts[0]}_x") as file:
-        return _header(file)[2] == np.uint8
+    return labels, tuple(classes.astype(str).tolist())
 
 
 def _check_shapes(path: Path, shapes: dict[str, Shape], holds_bytes: bool) -> Shape:
@@ -160,59 +167,3 @@ def _check_shapes(path: Path, shapes: dict[str, Shape], holds_bytes: bool) -> Sh
     if not is_image:
         check_size(row[0])
     return row
-
-
-def _mapped(archive: ZipFile, key: str) -> np.ndarray:
-    """Unpacked to a temporary file, since images may not fit in memory."""
-    with _array(archive, key) as file, TemporaryFile() as spool:
-        shape, by_column, dtype = _header(file)
-        shutil.copyfileobj(file, spool)
-        return np.asarray(np.memmap(spool, dtype, "r", 0, shape, "F" if by_column else "C"))
-
-
-def _rows(archive: ZipFile, key: str, step: int) -> Iterator[np.ndarray]:
-    with _array(archive, key) as file:
-        (count, *rest), by_column, dtype = _header(file)
-        shapes = ((at, (min(step, count - at), *rest)) for at in range(0, count, step))
-        size = dtype.itemsize
-        if not by_column:
-            for _, shape in shapes:
-                yield np.frombuffer(file.read(size * prod(shape)), dtype).reshape(shape)
-            return
-        # As pandas gives them. A row is spread over the whole array, and a zip file seeks slowly.
-        with TemporaryFile() as spool:
-            shutil.copyfileobj(file, spool)
-            for at, shape in shapes:
-                pieces = []
-                for column in range(prod(rest)):
-                    spool.seek(size * (column * count + at))
-                    pieces.append(spool.read(size * shape[0]))
-                yield np.frombuffer(b"".join(pieces), dtype).reshape(shape, order="F")
-
-
-def _features(x: np.ndarray, where: str, start: int) -> np.ndarray:
-    x = x.astype(np.float32 if np.can_cast(x.dtype, np.float32) else np.float64, order="C")
-    if not np.isfinite(x).all():
-        row, column = np.argwhere(~np.isfinite(x))[0]
-        raise FclkitError(
-            f"{where}[{start + row}, {column}] is {x[row, column]}. Fill it in, or remove the row."
-        )
-    return x
-
-
-def _text(array: np.ndarray) -> np.ndarray:
-    return np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array.astype(str)
-
-
-def _labels(y: np.ndarray, names: tuple[str, ...] | None, where: str, start: int) -> np.ndarray:
-    if y.dtype.kind in "bSU":
-        return _text(y)
-    with np.errstate(invalid="ignore"):
-        whole = y.astype(np.int64)
-    wrong, rule = whole != y, "Labels must be whole numbers or text."
-    if names is not None and not wrong.any():
-        wrong = (whole < 0) | (whole >= len(names))
-        rule = f"With {len(names)} names in classes, labels must be 0 to {len(names) - 1}."
-    if wrong.any():
-        raise FclkitError(f"{where}[{start + wrong.argmax()}] is {y[wrong.argmax()]}. {rule}")
-    return whole

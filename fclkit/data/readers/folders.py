@@ -72,8 +72,6 @@ def labelled(root: Path, label: str | None = None) -> Pictures:
         labels = _labels(root, found, inner if label == "inner" else outer)
         domains = {"domain": _labels(root, found, outer)} if label == "inner" else {}
         parts[part] = Images([root.joinpath(*file) for file in found], labels, domains)
-    if "val" in parts and "test" not in parts:
-        parts["test"] = parts.pop("val")
     in_order = {part: parts[part] for part in ("train", "val", "test") if part in parts}
     return Pictures(in_order, None, notes, root)
 

@@ -10,12 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from scipy.special import pdtr
-
 from fclkit._utils.wording import listing
 from fclkit.data.images import is_image
 from fclkit.data.names import MISSING, PARTS, tidy
+from fclkit.data.numbering import DISTINCT, is_sorted, numbers_rows
 from fclkit.data.options import Options
 from fclkit.data.readers.numbers import NUMBER
 from fclkit.data.readers.sheets import NO_HEADER, Sheet, as_text
@@ -31,11 +29,7 @@ IDENTIFIER = re.compile(
     r"|(row|record|sample|subject|patient|participant|case|serial|user|customer)"
     r"[\W_]?(id|no|nr|num|number|index)\.?)|.*[a-z]I[Dd]"
 )
-DISTINCT = 0.9  # the share of distinct values, which leaves room for a few repeated rows
-FEWEST_RUNS = 20  # of one length, as in 1, 1, 2, 2, …; fewer may be the levels of an experiment
-FEWEST_ROWS = 8  # by which a column's values are judged
-MOST_CELLS = 20_000  # that are kept to judge them, give or take a chunk
-CHANCE = 0.003  # just above that of 8 draws from 8 values being distinct
+MOST_CELLS = 20_000  # that are kept to judge a column by its values, give or take a chunk
 
 
 @dataclass(frozen=True)
@@ -268,27 +262,7 @@ def _numbering(sheet: Sheet, columns: list[int]) -> set[int]:
         }
         if not seen or max(sum(map(len, seen.values())), chunk.rows[-1]) >= MOST_CELLS:
             break
-    return {at for at, values in seen.items() if _numbers_rows(values)}
-
-
-def _numbers_rows(values: list[float]) -> bool:
-    counts = np.unique(values, return_counts=True)[1]
-    if len(counts) < FEWEST_ROWS:
-        return False
-    if _is_sorted(values):
-        is_even = len(counts) >= FEWEST_RUNS and np.ptp(counts[1:-1]) == 0
-        return bool(is_even or len(counts) >= DISTINCT * len(values))
-    # How likely so few repeats are among draws from this range.
-    span = np.ptp(values) + 1
-    expected = len(values) + span * np.expm1(len(values) * np.log1p(-1 / span))
-    if len(counts) < len(values):
-        return bool(pdtr(len(values) - len(counts), expected) < CHANCE**3)
-    return bool(np.prod(1 - np.arange(len(values)) / span) < CHANCE)
-
-
-def _is_sorted(values: list[float]) -> bool:
-    steps = np.diff(values)
-    return bool((steps >= 0).all() or (steps <= 0).all())
+    return {at for at, values in seen.items() if numbers_rows(values)}
 
 
 def _extended(values: list[float], cells: Iterable[str]) -> bool:
@@ -303,5 +277,5 @@ def _extended(values: list[float], cells: Iterable[str]) -> bool:
             if not values[-1].is_integer():
                 return False
     distinct = len(set(values))
-    is_rising = distinct > 1 and _is_sorted(values)
+    is_rising = distinct > 1 and is_sorted(values)
     return is_rising or distinct >= DISTINCT * len(values) - 1

@@ -323,3 +323,23 @@ def test_labels_that_look_alike_are_refused(written, tmp_path, pair):
 def test_a_remark_below_the_table_is_no_class(written):
     with pytest.raises(FclkitError, match="row 4"):
         fclkit.load(written("label,x\na,1\na,2\nSource: ours\n"), missing="indicate")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a,label\n"1,065.0",x\n2.5,y\n"-12,000",x\n',
+        "a;label\n1.065,0;x\n2,5;y\n-12.000;x\n",
+        "a;label\n1\xa0065;x\n2,5;y\n-12 000,0;x\n",
+        "a;label\n1'065.0;x\n2.5;y\n-12'000;x\n",
+    ],
+)
+def test_thousands_separators_are_read_where_the_file_settles_them(written, text):
+    assert read(written(text))[1] == [[1065], [2.5], [-12000]]
+
+
+def test_a_thousands_separator_holds_for_the_rows_far_below_it(written, monkeypatch):
+    monkeypatch.setattr(batches, "CELLS", 1)
+    assert read(written("a;label\n1.234.567;x\n" + "1.065;y\n" * 99))[1][-1] == [1065]
+    with pytest.raises(FclkitError, match="decimal mark is unclear"):
+        read(written("a\tlabel\n" + "1.065\ty\n" * 99 + "1.234.567\tx\n"))
