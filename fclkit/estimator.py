@@ -20,7 +20,7 @@ from fclkit.afcl import recursion
 from fclkit.afcl.sums import Linear, Statistics, join_labels
 from fclkit.closed_form import units
 from fclkit.closed_form.arrangement import Signature, fingerprint, signature
-from fclkit.closed_form.recipe import ROWS_AT_ONCE, Recipe, Solution, named
+from fclkit.closed_form.recipe import ROWS_AT_ONCE, Private, Recipe, Solution, named
 from fclkit.data.names import require_distinct
 from fclkit.errors import FclkitError
 from fclkit.sites import stored
@@ -241,6 +241,11 @@ class AFCL(Classifier):
             self._start_from(None)
             devices.for_float64(self.device)  # a wrong name is refused now
         recipe = self._same_recipe()
+        if isinstance(recipe, Private):
+            raise FclkitError(
+                "AFCL adds no noise, so it can predict with afcl-private but not learn. Use "
+                "`fclkit client --method afcl-private`, or that method in fclkit.run."
+            )
         recipe.check_size(self._sums.width, len(self.classes_))
         columns = None if self.standardise is False else self._columns()
         # Each product has a fixed cost, so small clients share one. Rows that could be refused

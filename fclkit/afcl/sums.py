@@ -32,7 +32,8 @@ def add(a: "Statistics", b: "Statistics") -> "Statistics":
     a, b = a.over(labels), b.over(labels)
     total = Statistics(a.gram + b.gram, a.sums + b.sums, a.counts + b.counts, labels)
     require_finite(total.diagonal)
-    return replace(total, squares=_add_by_label(a.squares, b.squares))
+    noise = (a.noise or 0) + (b.noise or 0) or None
+    return replace(total, squares=_add_by_label(a.squares, b.squares), noise=noise)
 
 
 def ridge(total: "Statistics", gamma: float) -> "Linear":
@@ -83,13 +84,14 @@ class Statistics:
     sums: Tensor  # (classes, width) float64: YᵀF
     counts: Tensor  # (classes,): the rows of each class
     labels: np.ndarray  # (classes,) sorted
-    # Empty in AFCL. Other methods keep each class's own FᵀF here, or a sketch of it, as a vector.
+    # Only for extensions: each class's own FᵀF or a sketch of it, and the variance of any noise.
     squares: dict[Any, Tensor] = field(default_factory=dict)
+    noise: float | None = None
 
     __add__ = add
 
     def __neg__(self) -> "Statistics":
-        return self.each(torch.neg)
+        return replace(self.each(torch.neg), noise=self.noise and -self.noise)
 
     @property
     def rows(self) -> int:
@@ -115,7 +117,7 @@ class Statistics:
         """With `change` applied to every tensor."""
         matrix, sums, counts = map(change, (self.gram, self.sums, self.counts))
         squares = {label: change(own) for label, own in self.squares.items()}
-        return Statistics(matrix, sums, counts, self.labels, squares)
+        return replace(self, gram=matrix, sums=sums, counts=counts, squares=squares)
 
     def to(self, device: torch.device) -> "Statistics":
         return self.each(lambda tensor: tensor.to(device))

@@ -34,6 +34,7 @@ def relabelled(
         statistics.counts[order],
         np.array([labels[at] for at in order]),
         {labels[at]: squares[at] for at in order if squares},
+        statistics.noise,
     )
 
 

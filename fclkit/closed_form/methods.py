@@ -3,15 +3,17 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
+from pydantic import Field
+from torch import Tensor
 
-from fclkit._utils.checks import Gamma
+from fclkit._utils.checks import Gamma, Positive
 from fclkit.afcl import recursion
 from fclkit.afcl.sums import Linear, Statistics
-from fclkit.closed_form import heads, recipe, rivals
+from fclkit.closed_form import heads, private, recipe, rivals
 from fclkit.closed_form.federated import ClosedForm
 from fclkit.closed_form.grid import Limit
 from fclkit.closed_form.recipe import Recipe
@@ -67,6 +69,44 @@ class Compact(Light):
 
     name, label, kind = "afcl-compact", "AFCL compact", recipe.Compact
     keeps = sends = "FᵀF, a sketch of it by class; class sums"
+
+
+@dataclass(eq=False, kw_only=True)
+class Private(ClosedForm):
+    """AFCL with (ε, δ)-differential privacy for each row, simulated with seeded noise.
+
+    With `shared` noise each client adds a share, as under masks, so only a task's total is
+    private. With `local` noise each client's own message is.
+    """
+
+    name, label = "afcl-private", "AFCL private"
+    keeps = sends = "FᵀF and class sums, with noise"
+    epsilon: Annotated[Positive, Field(ge=1e-3, le=1e3)] = setting(1.0)
+    delta: Annotated[Positive, Field(lt=1)] = setting(1e-5)
+    noise: Literal["shared", "local"] = setting("shared")
+
+    def make_recipe(self, setup: Setup) -> Recipe:
+        if setup.columns is not None or self.standardise:
+            raise FclkitError(
+                "afcl-private takes a backbone's features, since it cannot standardise columns "
+                "without reading the private rows. Give it images, text or their features."
+            )
+        return recipe.Private()
+
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Any]:
+        self.shares = len(clients) if self.noise == "shared" else 1
+        return super().client_step(clients, round)
+
+    def summarise(self, x: Tensor, y: np.ndarray) -> Statistics:
+        total = self.recipe.summarise(x, y).over(np.arange(self.setup.classes))
+        return private.noised(total, self.epsilon, self.delta, self._draw, self.shares)
+
+    def _draw(self, values: np.ndarray, scale: float) -> np.ndarray:
+        noise = torch.randn(len(values), dtype=torch.float64, generator=self.setup.generator)
+        return values + (noise * scale).round().long().numpy()
+
+    def solve(self, total: Statistics) -> heads.Head:
+        return private.head(total)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -141,5 +181,5 @@ class Joint(AFCL):
 
 
 METHODS: dict[str, Any] = {
-    one.name: one for one in (AFCL, Compact, Plus, Light, Recursive, Joint)
+    one.name: one for one in (AFCL, Compact, Plus, Light, Private, Recursive, Joint)
 } | rivals.METHODS

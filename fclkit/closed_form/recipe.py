@@ -17,7 +17,7 @@ from fclkit._utils import limits
 from fclkit._utils.checks import Count, check
 from fclkit.afcl import sums
 from fclkit.afcl.sums import Linear, Statistics
-from fclkit.closed_form import blocks, gaussians, heads, sketches, units
+from fclkit.closed_form import blocks, gaussians, heads, private, sketches, units
 from fclkit.closed_form.grid import Grid, Limit
 from fclkit.closed_form.penalty import best_gamma
 from fclkit.closed_form.triangles import pack, packed_size
@@ -41,6 +41,7 @@ class Recipe:
 
     name: ClassVar[str] = "afcl"
     has_gamma: ClassVar[bool] = True
+    reads_blocks: ClassVar[bool] = False
 
     def features(self, x: Tensor) -> Tensor:
         """The feature map, in float64. A row's features must depend on that row alone."""
@@ -159,7 +160,7 @@ class Recipe:
 class Light(Recipe):
     """Gaussian classes with one covariance, on a ResNet's inner blocks where the data has them."""
 
-    name, has_gamma = "afcl-plus-light", False
+    name, has_gamma, reads_blocks = "afcl-plus-light", False, True
 
     def features(self, x: Tensor) -> Tensor:
         return blocks.features(x, self.blocks)
@@ -219,7 +220,28 @@ class Compact(Light):
         return Solution(None, sketches.Sketched.solve(total, omega))
 
 
-RECIPES = {recipe.name: recipe for recipe in (Recipe, Compact, Plus, Light)}
+class Private(Recipe):
+    """Rows of bounded length. Their sums must pass `private.noised` before they are sent."""
+
+    name, has_gamma = "afcl-private", False
+
+    @property
+    def step(self) -> float:
+        return private.STEP
+
+    def features(self, x: Tensor) -> Tensor:
+        return private.features(x)
+
+    def rounded_features(self, x: Tensor, columns: Columns = None) -> Tensor:
+        return private.bounded(x)
+
+    def solve(
+        self, total: Statistics, gamma: float | str, columns: Columns = None, balanced: bool = False
+    ) -> Solution:
+        return Solution(None, private.head(total))  # it needs no counts, and favours no class
+
+
+RECIPES = {recipe.name: recipe for recipe in (Recipe, Compact, Plus, Light, Private)}
 Widths = dict[str, Annotated[Count, Field(le=2**16)]]
 
 
@@ -229,6 +251,8 @@ def named(method: Any = "afcl", blocks: Any = None, grid: Any = None) -> Recipe:
     if not isinstance(method, str) or method not in RECIPES:
         raise unknown("method", method, RECIPES)
     recipe = RECIPES[method](blocks, check("grid", grid, Limit | None))
-    if blocks and recipe.takes_rows_as_given:
+    if blocks and not recipe.reads_blocks:
         raise FclkitError(f"{method} reads no blocks. Use afcl-plus, or leave them out.")
+    if recipe.grid and isinstance(recipe, Private):
+        raise FclkitError("afcl-private rounds its rows itself. Leave out the grid.")
     return recipe
