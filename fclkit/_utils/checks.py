@@ -41,7 +41,7 @@ def check(name: str, value: Any, kind: Any) -> Any:
         raise _refusal(name, error) from None
 
 
-class Record(BaseModel):
+class Checked(BaseModel):
     """Values that belong together, and that are checked together."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -54,6 +54,9 @@ class Record(BaseModel):
             return cls(**given)
         except ValidationError as error:
             raise _refusal(str(error.errors()[0]["loc"][0]), error) from None
+
+
+Record = Checked
 
 
 def _refusal(name: str, error: ValidationError) -> FclkitError:

@@ -24,6 +24,13 @@ class Dataset:
         The features.
     train_y, test_y : ndarray of shape (rows,)
         The labels, as integers or as strings.
+    columns : tuple of str, optional
+        The features' names. They make the data a table, whose columns the built-in methods
+        standardise. `fclkit.run` also takes arrays for a table if their scale calls for it.
+    backbone : str, optional
+        The name of the model that made the features, whose scale is then left alone.
+    train_domain, test_domain : ndarray of shape (rows,), optional
+        The domain that each row comes from.
 
     Examples
     --------

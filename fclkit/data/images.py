@@ -2,12 +2,12 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -41,6 +41,8 @@ Item = Path | ImageFile | np.ndarray | str
 
 @dataclass(frozen=True)
 class Images:
+    """What a backbone takes, with its labels: images, or for a text encoder sentences."""
+
     items: list[Item]
     labels: np.ndarray
     roles: dict[str, np.ndarray] = field(default_factory=dict)  # as a `Batch` has them
@@ -68,12 +70,13 @@ class Images:
             start = end
 
 
-class Pictures(NamedTuple):
-    """What a reader of images finds, before any backbone."""
+@dataclass(frozen=True)
+class Pictures:
+    """What a reader of images or sentences finds, before any backbone."""
 
     parts: dict[str, Images]
     class_names: tuple[str, ...] | None  # by integer label
-    notes: list[str]
+    notes: Sequence[str]
     root: Path | None = None  # the folder that holds them, if they are the user's files
 
 

@@ -27,7 +27,7 @@ from fclkit.errors import FclkitError
 TEST_SHARE = 0.2
 DIGITS = re.compile(r"([0-9]+(?:\.[0-9]+)?)")
 
-Rows = dict[str, np.ndarray]  # x, y, and what else is known of each row
+Part = dict[str, np.ndarray]  # x, y, and what else is known of each row
 
 
 def load(
@@ -247,7 +247,7 @@ def load(
     return with_columns(data)
 
 
-def _joined(batches: list[Batch]) -> Rows:
+def _joined(batches: list[Batch]) -> Part:
     each = [{"x": batch.x, "y": np.asarray(batch.y), **batch.roles} for batch in batches]
     rows = {key: np.concatenate([one[key] for one in each]) for key in (each[0] if each else ())}
     if rows and rows["y"].dtype.kind == "U":
@@ -256,7 +256,7 @@ def _joined(batches: list[Batch]) -> Rows:
     return rows
 
 
-def _sliced(train: Rows, test: Rows, cut: Slice) -> tuple[Rows, Rows]:
+def _sliced(train: Part, test: Part, cut: Slice) -> tuple[Part, Part]:
     labels = _integers_if_all(np.concatenate([part["y"] for part in (train, test) if part]))
     masks = cut.masks(
         dict(zip(("train", "test"), np.split(labels, [len(train["y"])]), strict=True))
@@ -266,7 +266,7 @@ def _sliced(train: Rows, test: Rows, cut: Slice) -> tuple[Rows, Rows]:
     return train, {key: rows[masks["test"]] for key, rows in test.items() if kept}
 
 
-def _strata(rows: Rows, *within: str) -> np.ndarray:
+def _strata(rows: Part, *within: str) -> np.ndarray:
     """Classes within tasks or domains, if there are any, so that each of those gets test rows."""
     keys = [_integers_if_all(rows[key]) for key in ("y", *within) if key in rows]
     codes = [np.unique(key, return_inverse=True)[1] for key in keys]

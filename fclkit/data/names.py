@@ -13,6 +13,7 @@ NAMES = ("digits", "mnist", "cifar10", "cifar100", "tiny-imagenet", "imagenet-r"
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
 XLSX, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 TABLES = (*TEXT, *(f"{suffix}.gz" for suffix in TEXT), *XLSX, *PARQUET)  # their files' endings
+SPLIT = ("train", "val", "test")  # the parts, in the order in which they are read
 PARTS = {  # what a folder, a file or a cell may call each part
     name + ending: names[0]
     for names in (("train", "training"), ("test", "testing"), ("val", "valid", "validation"))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from fclkit._utils.checks import Count, Positive, Record
+from fclkit._utils.checks import Checked, Count, Positive
 
 
 def _text(value: Any) -> Any:
@@ -25,7 +25,7 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(_names)]
 Side = Annotated[Count, Field(le=4096)]
 
 
-class Transform(Record):
+class Transform(Checked):
     """A preprocessing of the user's own. What is left out is the model's."""
 
     size: Side | None = None  # with `crop` the shorter side, and otherwise both
@@ -38,10 +38,10 @@ class Transform(Record):
 Preprocessing = Literal["antialiased", "stretch", "checkpoint"] | Transform
 
 
-class Options(Record):
+class Options(Checked):
     """`fclkit.load` says what each of these means."""
 
-    # Images
+    # Images and text
     backbone: Name = "auto"
     preprocessing: Preprocessing = "antialiased"
     size: Side | None = None

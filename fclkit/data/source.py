@@ -1,7 +1,6 @@
 """The one reader of data: a name or a path, as a stream of features."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from math import inf, prod
 from pathlib import Path
@@ -19,7 +18,7 @@ from fclkit.data.backbones import cache
 from fclkit.data.backbones.checkpoints import check_backbone, open_network
 from fclkit.data.batches import Batch, Source
 from fclkit.data.images import Images, Item, Pictures, decode, is_grey, is_image
-from fclkit.data.names import NAMES, PARTS, TABLES, check_dataset
+from fclkit.data.names import NAMES, TABLES, check_dataset
 from fclkit.data.options import Options
 from fclkit.data.readers import folders
 from fclkit.data.readers.arrays import open_npz
@@ -110,7 +109,7 @@ def _read(
     if name in NAMES:
         return named.read(name)
     if is_image(path) and not labelled:
-        return Pictures({"test": Images([path], np.zeros(1))}, None, [], path.parent)
+        return Pictures({"test": Images([path], np.zeros(1))}, None, (), path.parent)
     if path.suffix.lower() == ".npz":
         return open_npz(path, labelled)
     raise FclkitError(
@@ -125,29 +124,33 @@ def _folder(
     """Its class folders; or its tables, if those are the data or list the images' labels."""
     if not labelled:
         return folders.unlabelled(root)
-    files = {} if options.label in ("outer", "inner") else folders.tables(root)
+    files = [] if options.label in ("outer", "inner") else folders.tables(root)
     if files and (options.given("label", *FOR_COLUMNS) or not folders.has_classes(root)):
-        if len({path.suffix for path in files}) > 1 or not (
-            len(files) == 1 or all(path.name.lower().startswith(tuple(PARTS)) for path in files)
-        ):
-            raise FclkitError(
-                f"{root} holds several tables: {listing([path.name for path in files], most=8)}. "
-                "Give the path of one, or call the parts train.csv and test.csv."
-            )
-        return _table(files, options, labelled, columns)
-    _require_no_columns(str(root), options, labelled)
-    for path in files:
-        with suppress(FclkitError):  # then it is no list of these images
-            listed = _table({path: "train"}, options, labelled, columns)
-            if isinstance(listed, Pictures) and _crosses_folders(listed.parts["train"]):
-                return _table(files if len(set(files.values())) > 1 else {path: "train"}, options)
-    return folders.labelled(root, options.label)
+        parts = folders.table_parts(files)
+    elif lists := [path for path in files if _overrules_folders(path, options)]:
+        parts = folders.table_parts(lists)
+    else:
+        _require_no_columns(str(root), options, labelled)
+        return folders.labelled(root, options.label)
+    found = _table(parts, options, labelled, columns)
+    others = listing([path.name for path in files if path not in parts])
+    notes = [f"Tables passed over: {others}."] if others else []
+    return replace(found, notes=(*found.notes, *notes))
 
 
-def _crosses_folders(images: Images) -> bool:
-    """Whether a list gives different labels to images of one folder, which is then no class."""
-    parents = [Path(str(item)).parent for item in images.items]
-    return len(set(zip(parents, images.labels, strict=True))) > len(set(parents))
+def _overrules_folders(path: Path, options: Options) -> bool:
+    """Whether a table lists images of one folder under several labels, so that it is no class."""
+    try:
+        found = _table({path: "train"}, options)
+    except FclkitError:  # it is some other table
+        return False
+    listed = found.parts.values() if isinstance(found, Pictures) else ()
+    pairs = {
+        (Path(str(item)).parent, label)
+        for images in listed
+        for item, label in zip(images.items, images.labels.tolist(), strict=True)
+    }
+    return len(pairs) > len(dict(pairs))
 
 
 def _table(

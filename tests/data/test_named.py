@@ -153,7 +153,8 @@ def test_imagenet_r_gets_a_fixed_test_part(root, write_images, small_backbone):
 
 def test_real_mnist(real_data):
     real_data("MNIST/raw")
-    parts, names, notes, _ = named.read("mnist")
+    found = named.read("mnist")
+    parts, names, notes = found.parts, found.class_names, found.notes
     assert (names, notes) == (tuple("0123456789"), [])
     assert parts["train"].labels[:5].tolist() == [5, 0, 4, 1, 9]
     assert len(parts["test"].items) == 10_000

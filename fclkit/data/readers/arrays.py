@@ -16,16 +16,16 @@ from fclkit._utils.limits import check_size
 from fclkit._utils.wording import listing
 from fclkit.data.batches import Batch, Source, batch_rows
 from fclkit.data.images import Images, Pictures
+from fclkit.data.names import SPLIT
 from fclkit.data.screening import require_finite, require_whole
 from fclkit.errors import FclkitError
 
 Shape = tuple[int, ...]
-PARTS = ("train", "val", "test")
 KEYS = {  # by spelling, in lower case and by preference
     **{key: key for key in ("train_x", "train_y", "test_x", "test_y", "classes")},
     **{f"{axis}_{part}": f"{part}_{axis}" for part in ("train", "test") for axis in "xy"},
-    **{f"{part}_images": f"{part}_x" for part in PARTS},  # as MedMNIST has them
-    **{f"{part}_labels": f"{part}_y" for part in PARTS},
+    **{f"{part}_images": f"{part}_x" for part in SPLIT},  # as MedMNIST has them
+    **{f"{part}_labels": f"{part}_y" for part in SPLIT},
     **{axis: f"train_{axis}" for axis in "xy"},
 }
 
@@ -35,7 +35,7 @@ def open_npz(path: Path, labelled: bool) -> Source | Pictures:
         held = [name.removesuffix(".npy") for name in archive.namelist()]
     spelt = {name.lower(): name for name in sorted(held)}
     keys = {KEYS[spelling]: spelt[spelling] for spelling in reversed(KEYS) if spelling in spelt}
-    parts = [part for part in PARTS if {f"{part}_x", f"{part}_y"} & set(keys)]
+    parts = [part for part in SPLIT if {f"{part}_x", f"{part}_y"} & set(keys)]
     needed = [
         f"{part}_{axis}" for part in parts or ["train"] for axis in ("xy" if labelled else "x")
     ]

@@ -9,12 +9,13 @@ import numpy as np
 
 from fclkit._utils.wording import listed
 from fclkit.data.images import ImageFile, Images, Item, Pictures, is_image
+from fclkit.data.names import SPLIT, tidy
 from fclkit.data.readers.sheets import as_text
-from fclkit.data.readers.tables import Table
+from fclkit.data.readers.tables import TableReader
 from fclkit.errors import FclkitError
 
 
-def contents(table: Table) -> Pictures:
+def contents(table: TableReader) -> Pictures:
     assert table.roles.content
     (kind, at), root = table.roles.content, table.first.path.parent
     items: list[Item] = []
@@ -45,19 +46,17 @@ def contents(table: Table) -> Pictures:
             )
         return files[0]
 
-    for block in table.blocks():
-        for row, cell in zip(block.chunk.rows, block.chunk.columns[at].to_pylist(), strict=True):
-            place = block.sheet.place(row, at)
+    for piece in table.pieces():
+        for row, cell in zip(piece.chunk.rows, piece.chunk.columns[at].to_pylist(), strict=True):
+            place = piece.sheet.place(row, at)
             if not isinstance(cell, bytes | dict) and not as_text(cell).strip():
-                raise FclkitError(f"{place} {block.sheet.blank}. Mend or remove the row.")
+                raise FclkitError(f"{place} {piece.sheet.blank}. Mend or remove the row.")
             is_text = kind == "text"
-            items.append(
-                as_text(cell).strip() if is_text else picture(cell, place, block.sheet.path)
-            )
-        for role, values in block.named.items():
+            items.append(tidy(as_text(cell)) if is_text else picture(cell, place, piece.sheet.path))
+        for role, values in piece.named.items():
             found[role].append(values)
     roles = {role: np.concatenate(values) for role, values in found.items()}
     parts, labels = roles.pop("part"), roles.pop("label", np.zeros(len(items)))
     every = Images(items, labels, roles)
-    split = {part: every[parts == part] for part in ("train", "val", "test") if part in parts}
-    return Pictures(split, None, list(table.notes), root)
+    split = {part: every[parts == part] for part in SPLIT if part in parts}
+    return Pictures(split, None, table.notes, root)

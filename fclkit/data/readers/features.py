@@ -12,10 +12,10 @@ import pyarrow as pa
 from fclkit._utils.limits import MAX_WIDTH, check_size
 from fclkit._utils.wording import listing
 from fclkit.data.batches import Batch, Source, batch_rows
-from fclkit.data.names import MISSING, require_distinct
+from fclkit.data.names import MISSING, SPLIT, require_distinct
 from fclkit.data.readers.numbers import MEND, Numbers
 from fclkit.data.readers.roles import words
-from fclkit.data.readers.tables import Block, Table, distinct
+from fclkit.data.readers.tables import Piece, TableReader, distinct
 from fclkit.errors import FclkitError
 
 TOTALS = {"total", "totals", "grand total", "sum"}
@@ -32,11 +32,11 @@ def origins(columns: Sequence[str], categories: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(map(origin, columns)))
 
 
-def features(table: Table, columns: Sequence[str] | None) -> Source:
+def features(table: TableReader, columns: Sequence[str] | None) -> Source:
     """`columns` are a model's, and are then made in that order."""
     header, roles, notes = table.first.header, table.roles, table.notes
     check_size(len(roles.features))
-    reader = _Reader(table, is_fixed=bool(columns))
+    reader = _Encoder(table, is_fixed=bool(columns))
 
     # The width must be known before the first batch, so these take a pass of their own.
     is_derived = roles.categories or (table.options.missing == "indicate" and not columns)
@@ -60,7 +60,7 @@ def features(table: Table, columns: Sequence[str] | None) -> Source:
 
     def batches() -> Iterator[Batch]:
         if "part" not in roles.named:
-            yield from reader.batches(final, "train", "val", "test")
+            yield from reader.batches(final, *SPLIT)
             return
         yield from reader.batches(final, "train")  # a pass of their own, as they must come first
         yield from reader.batches(final, "val", "test")
@@ -70,29 +70,29 @@ def features(table: Table, columns: Sequence[str] | None) -> Source:
 
 
 @dataclass(frozen=True)
-class _Reader:
-    table: Table
+class _Encoder:
+    table: TableReader
     is_fixed: bool  # whether a model says which columns there are
 
     @cached_property
     def numeric(self) -> list[int]:
         return [at for at in self.table.roles.features if at not in self.table.roles.categories]
 
-    def parsed(self) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
-        """Each block, with its numeric columns and a mask of their cells that hold text."""
-        for sheet, blocks in groupby(self.table.blocks(), lambda block: block.sheet):
+    def parsed(self) -> Iterator[tuple[Piece, np.ndarray, np.ndarray]]:
+        """Each piece, with its numeric columns and a mask of their cells that hold text."""
+        for sheet, pieces in groupby(self.table.pieces(), lambda piece: piece.sheet):
             numbers, counts = Numbers(sheet.delimiter), Counter[str]()
-            for block in blocks:
-                x, is_text = self._numbers(block, numbers)
-                counts.update(labels := block.named.get("label", np.empty(0)).tolist())
-                yield block, x, is_text
+            for piece in pieces:
+                x, is_text = self._numbers(piece, numbers)
+                counts.update(labels := piece.named.get("label", np.empty(0)).tolist())
+                yield piece, x, is_text
             numbers.finish()
             allows_gaps = self.table.options.missing == "indicate"
             is_bare = allows_gaps and self.numeric and not (np.isfinite(x) | is_text)[-1].any()
             for last in labels[-1:]:
                 if counts[last] == 1 and (is_bare or last.casefold().rstrip(":") in TOTALS):
                     raise FclkitError(
-                        f"{sheet.path}, row {block.chunk.rows[-1]} looks like a total or a remark, "
+                        f"{sheet.path}, row {piece.chunk.rows[-1]} looks like a total or a remark, "
                         f"not a sample. Remove it, or if {last!r} is a class, move the row up."
                     )
 
@@ -103,7 +103,7 @@ class _Reader:
         first: dict[tuple[int, bool], str] = {}  # by column and whether it is text: the first fault
         balance = Counter[int]()  # cells with text, less those with numbers
         rows = 0
-        for block, x, is_text in self.parsed():
+        for piece, x, is_text in self.parsed():
             rows += len(x)
             is_gap = ~np.isfinite(x) & ~is_text
             surplus = is_text.sum(axis=0) - np.isfinite(x).sum(axis=0)
@@ -112,19 +112,19 @@ class _Reader:
                 for index in np.flatnonzero(mask.any(axis=0)):
                     at = self.numeric[index]
                     if (at, kind) not in first:
-                        first[at, kind] = _fault(block, mask[:, index], at)
+                        first[at, kind] = _fault(piece, mask[:, index], at)
                     if not kind:
                         values[at] = {MISSING}
                     elif len(texts[at]) <= MANY:
-                        texts[at].update(block.chunk.text(at).unique()[: MANY + 1].to_pylist())
-            for at, (names, codes) in self._categories(block).items():
+                        texts[at].update(piece.chunk.text(at).unique()[: MANY + 1].to_pylist())
+            for at, (names, codes) in self._categories(piece).items():
                 values[at].update(names)
                 if MISSING in names and (at, False) not in first:
-                    first[at, False] = _fault(block, codes == names.index(MISSING), at)
+                    first[at, False] = _fault(piece, codes == names.index(MISSING), at)
                 if len(values[at]) > MAX_WIDTH:
                     ignore = words(ignore=[*options.ignore, header[at]])
                     raise FclkitError(
-                        f"{block.sheet.path}: {header[at]!r} has more values than the limit of "
+                        f"{piece.sheet.path}: {header[at]!r} has more values than the limit of "
                         f"{MAX_WIDTH:,} features. Take it out of the categories, and add {ignore}."
                     )
         if options.missing == "indicate":
@@ -177,23 +177,23 @@ class _Reader:
 
     def batches(self, columns: tuple[str, ...], *parts: str) -> Iterator[Batch]:
         places = {name: place for place, name in enumerate(columns)}
-        for block, x, is_text in self.parsed():
+        for piece, x, is_text in self.parsed():
             refuses_gaps = self.table.options.missing == "refuse"
             if is_text.any() or (refuses_gaps and not np.isfinite(x).all()):
                 self.survey()  # which refuses, and names the faults further down too
-            coded = self._categories(block)
+            coded = self._categories(piece)
             step = len(x) if len(columns) == x.shape[1] else batch_rows(len(columns))
             for part in parts:
-                found = np.flatnonzero(block.named["part"] == part)
+                found = np.flatnonzero(piece.named["part"] == part)
                 for rows in (found[start : start + step] for start in range(0, len(found), step)):
                     some = {at: (names, codes[rows]) for at, (names, codes) in coded.items()}
-                    roles = {key: each[rows] for key, each in block.named.items() if key != "part"}
+                    roles = {key: each[rows] for key, each in piece.named.items() if key != "part"}
                     made = self._features(x[rows], some, places)
                     yield Batch(made, roles.pop("label", None), part=part, roles=roles)
 
-    def _categories(self, block: Block) -> dict[int, tuple[list[str], np.ndarray]]:
+    def _categories(self, piece: Piece) -> dict[int, tuple[list[str], np.ndarray]]:
         columns = self.table.roles.categories
-        return {at: distinct(block.sheet, block.chunk, at, MISSING) for at in columns}
+        return {at: distinct(piece.sheet, piece.chunk, at, MISSING) for at in columns}
 
     def _features(
         self, x: np.ndarray, coded: dict[int, tuple[list[str], np.ndarray]], places: dict[str, int]
@@ -217,8 +217,8 @@ class _Reader:
                 features[np.ix_(codes == names.index(MISSING), every)] = np.nan
         return features
 
-    def _numbers(self, block: Block, numbers: Numbers) -> tuple[np.ndarray, np.ndarray]:
-        chunk = block.chunk
+    def _numbers(self, piece: Piece, numbers: Numbers) -> tuple[np.ndarray, np.ndarray]:
+        chunk = piece.chunk
         shape = len(self.numeric), len(chunk.rows)
         x, is_text, written = np.empty(shape), np.zeros(shape, dtype=bool), []
         for index, column in enumerate(chunk.columns[at] for at in self.numeric):
@@ -229,15 +229,15 @@ class _Reader:
         if columns := [self.numeric[index] for index in written]:
             found = numbers.read(
                 pa.concat_arrays([chunk.text(at) for at in columns]),
-                lambda at: block.sheet.place(chunk.rows[at % shape[1]], columns[at // shape[1]]),
+                lambda at: piece.sheet.place(chunk.rows[at % shape[1]], columns[at // shape[1]]),
             )
             x[written], is_text[written] = (each.reshape(len(columns), -1) for each in found)
         return x.T, is_text.T
 
 
-def _fault(block: Block, mask: np.ndarray, at: int) -> str:
+def _fault(piece: Piece, mask: np.ndarray, at: int) -> str:
     """Where the first cell of a mask is, and what it holds."""
     row = int(mask.argmax())
-    cell = block.chunk.text(at)[row].as_py().strip()
-    fault = f"is {cell[:60]!r}" if cell else block.sheet.blank
-    return f"{block.sheet.place(block.chunk.rows[row], at)} {fault}"
+    cell = piece.chunk.text(at)[row].as_py().strip()
+    fault = f"is {cell[:60]!r}" if cell else piece.sheet.blank
+    return f"{piece.sheet.place(piece.chunk.rows[row], at)} {fault}"

@@ -1,7 +1,6 @@
 """Which images a folder holds, of which class, and in which part."""
 
 import os
-import re
 from collections import Counter
 from pathlib import Path
 from typing import NoReturn
@@ -10,7 +9,7 @@ import numpy as np
 
 from fclkit._utils.wording import listing
 from fclkit.data.images import SUFFIXES, Images, Pictures
-from fclkit.data.names import PARTS, TABLES, tidy
+from fclkit.data.names import PARTS, SPLIT, TABLES, tidy
 from fclkit.errors import FclkitError
 
 UNREAD = {".arw", ".cr2", ".cr3", ".dcm", ".dng", ".heic", ".heif", ".jxl", ".nef"}  # images too
@@ -18,18 +17,32 @@ CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r", "@eadir"}
 ANNOTATIONS = "val_annotations.txt"  # Tiny-ImageNet's
 
 
-def tables(root: Path) -> dict[Path, str]:
-    """The tables at the top of a folder, by part: train.csv, test.csv and the like, or else all."""
-    files = sorted(
+def tables(root: Path) -> list[Path]:
+    """The tables at the top of a folder. A .txt file is one only if it is named after a part."""
+    return [
         path
-        for path in root.glob("*")
+        for path in sorted(root.glob("*"))
         if path.name.lower().endswith(TABLES) and not path.name.startswith((".", "~$"))
-    )
+        if path.suffix.lower() != ".txt" or path.stem.lower() in PARTS
+    ]
+
+
+def table_parts(files: list[Path]) -> dict[Path, str]:
+    """The part that each file holds, if they are train.csv, test.csv and the like, or just one."""
     # Hugging Face cuts a part into files such as train-00000-of-00002.parquet.
-    parts = {path: PARTS.get(re.split(r"\.|-\d+-of-", path.name.lower())[0]) for path in files}
-    if "train" in parts.values():
-        return {path: p for p in ("train", "val", "test") for path in files if parts[path] == p}
-    return {path: "train" for path in files if path.suffix.lower() != ".txt"}
+    names = {path: path.name.lower().partition(".")[0].partition("-0") for path in files}
+    found = {
+        path: (PARTS[name], piece) for path, (name, _, piece) in names.items() if name in PARTS
+    }
+    parts = {path: part for part in SPLIT for path in found if found[path][0] == part}
+    if "train" in parts.values() and len(set(found.values())) == len(found):
+        return parts
+    if len(files) > 1:
+        raise FclkitError(
+            f"{files[0].parent} holds several tables: {listing([f.name for f in files], most=8)}. "
+            "Give the path of one, or call the parts train.csv and test.csv."
+        )
+    return {files[0]: "train"}
 
 
 def has_classes(root: Path) -> bool:
@@ -72,7 +85,7 @@ def labelled(root: Path, label: str | None = None) -> Pictures:
         labels = _labels(root, found, inner if label == "inner" else outer)
         domains = {"domain": _labels(root, found, outer)} if label == "inner" else {}
         parts[part] = Images([root.joinpath(*file) for file in found], labels, domains)
-    in_order = {part: parts[part] for part in ("train", "val", "test") if part in parts}
+    in_order = {part: parts[part] for part in SPLIT if part in parts}
     return Pictures(in_order, None, notes, root)
 
 

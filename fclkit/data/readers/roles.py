@@ -60,6 +60,8 @@ def assigned(sheet: Sheet, options: Options, labelled: bool, needed: Sequence[st
         return replace(roles, named={})
     split = _titles(sheet.header, set(roles.named.values()) - {roles.named["label"]})
     said = [f"Columns that say where a row belongs, and are no features: {split}."] if split else []
+    if not (options.header or options.label):
+        said.append(f"The labels are in the last column, which is column {len(sheet.header)}.")
     return replace(roles, notes=(*roles.notes, *said))
 
 

@@ -176,6 +176,8 @@ def _fit(lines: list[str], landmark: str | None, delimiter: str) -> tuple[bool, 
     widths = Counter(map(len, rows))
     headers = [len(row) for row in rows if landmark and _has(row, landmark)]
     width = max(headers or widths, key=widths.__getitem__, default=0)
+    if delimiter == " " and 2 * widths[width] <= len(rows):  # these are words, and no cells
+        return False, False, 0
     return bool(headers), width > 1 and delimiter != " ", widths[width] if width > 1 else 0
 
 

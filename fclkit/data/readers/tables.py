@@ -16,7 +16,7 @@ from fclkit.errors import FclkitError
 
 
 @dataclass(frozen=True)
-class Block:
+class Piece:
     """A chunk of a file, with its columns in the order of the table's first file."""
 
     sheet: Sheet
@@ -25,7 +25,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableReader:
     sheets: list[tuple[Sheet, str]]  # each with its part
     roles: Roles
     options: Options
@@ -39,11 +39,11 @@ class Table:
         own = (note for sheet, _ in self.sheets for note in sheet.notes)
         return (*dict.fromkeys(own), *self.roles.notes)
 
-    def blocks(self) -> Iterator[Block]:
+    def pieces(self) -> Iterator[Piece]:
         for sheet, part in self.sheets:
             chunk = None
             for chunk in sheet.chunks():
-                yield Block(sheet, chunk, self._named(sheet, chunk, part))
+                yield Piece(sheet, chunk, self._named(sheet, chunk, part))
             if chunk is None:
                 raise FclkitError(f"{sheet.path} has a header but no rows. Check what was saved.")
 
@@ -72,7 +72,7 @@ class Table:
 
 def open_table(
     files: dict[Path, str], options: Options, labelled: bool, needed: Sequence[str]
-) -> Table:
+) -> TableReader:
     """`files` gives each file's part, and `needed` the feature columns, if a model names them."""
     if options.part and len(files) > 1:
         raise FclkitError(
@@ -84,7 +84,7 @@ def open_table(
     first, *others = (open_sheet(path, landmark, options) for path in files)
     roles = assigned(first, options, labelled, needed)
     sheets = [first, *(_aligned(sheet, first) for sheet in others)]
-    return Table(list(zip(sheets, files.values(), strict=True)), roles, options)
+    return TableReader(list(zip(sheets, files.values(), strict=True)), roles, options)
 
 
 def _aligned(sheet: Sheet, first: Sheet) -> Sheet:

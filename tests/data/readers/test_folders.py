@@ -135,3 +135,31 @@ def test_pixels_need_one_size_within_the_limit(tmp_path, write_images):
     (tmp_path / "cat/a.png").unlink()
     with pytest.raises(FclkitError, match="120,000 features are past the limit"):
         open_source(tmp_path, PIXELS)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["{0}/{1}/{2}.png", "{0}/images/{1}/{2}.png", "zip/{0}/{1}/{2}.png", "{0}/{3}/{1}/{2}.png"],
+)
+def test_outer_folders_are_domains_and_never_classes_in_silence(tmp_path, write_images, layout):
+    pairs = [
+        ("shop", "cup"),
+        ("shop", "fork"),
+        ("studio", "cup"),
+        ("studio", "fork"),
+        ("web", "pen"),
+    ]
+    parts = ["train", "train", "test"]
+    write_images(tmp_path, *(layout.format(*p, *each) for p in pairs for each in enumerate(parts)))
+    with pytest.raises(FclkitError, match=r"\(shop, studio, web\).*\(cup, fork, pen\)"):
+        fclkit.load(tmp_path, "pixels")
+    data = fclkit.load(tmp_path, "pixels", label="inner")
+    assert list(zip(data.test_domain, data.test_y, strict=True)) == pairs
+    for image, domain, y in zip(data.train_images, data.train_domain, data.train_y, strict=True):
+        assert (image.parent.name, domain in image.parts) == (y, True)
+
+
+def test_office_31s_levels_are_asked_about_even_if_no_class_is_shared(tmp_path, write_images):
+    write_images(tmp_path, "shop/images/cup/1.png", "studio/images/fork/2.png")
+    with pytest.raises(FclkitError, match=r"\(shop, studio\).*\(cup, fork\)"):
+        fclkit.load(tmp_path, "pixels")

@@ -343,3 +343,9 @@ def test_a_thousands_separator_holds_for_the_rows_far_below_it(written, monkeypa
     assert read(written("a;label\n1.234.567;x\n" + "1.065;y\n" * 99))[1][-1] == [1065]
     with pytest.raises(FclkitError, match="decimal mark is unclear"):
         read(written("a\tlabel\n" + "1.065\ty\n" * 99 + "1.234.567\tx\n"))
+
+
+def test_spaces_in_sentences_part_no_cells(written):
+    rows = "".join(f"{'a ' * at}label is lost,post\n" for at in range(6))
+    with pytest.raises(FclkitError, match="The columns are: say, topic"):
+        read(written(f"say,topic\n{rows}"))
