@@ -16,16 +16,14 @@ from fclkit.baselines.central import Central
 from fclkit.baselines.endtoend.models import MODELS
 from fclkit.baselines.fedmgp.method import FedMGP
 from fclkit.baselines.lwf import LwF
-from fclkit.closed_form import methods as analytic
-from fclkit.closed_form import rivals
+from fclkit.closed_form import methods as closed_form
 from fclkit.errors import FclkitError, unknown
 from fclkit.fedae.method import FedAE
 from fclkit.method import implements, trait
 
 # Each is a dataclass whose fields are its settings, with a `label` and a `version`.
 METHODS: dict[str, type[Any]] = {
-    **analytic.METHODS,
-    **rivals.METHODS,
+    **closed_form.METHODS,
     "fedae": FedAE,
     **forms.TUNED,
     "lwf": LwF,
@@ -76,6 +74,13 @@ def builtins(model: str | None = None) -> dict[str, type[Any]]:
 def settings_of(builtin: type) -> dict[str, dataclasses.Field]:
     """A built-in class's settings: each has a type and a default, and `setting` adds more."""
     return {field.name: field for field in dataclasses.fields(builtin) if field.init}
+
+
+def arguments(method: Any) -> dict[str, Any]:
+    """The constructor's arguments: as the object keeps them, or else their defaults."""
+    parameters = inspect.signature(type(method)).parameters
+    values = {name: getattr(method, name, each.default) for name, each in parameters.items()}
+    return {name: value for name, value in values.items() if value is not inspect.Parameter.empty}
 
 
 def candidates(spec: Any) -> dict[str, tuple[Any, Sequence[Any]]]:
@@ -240,12 +245,12 @@ def _from_file(spec: str) -> Any:
 
 def _check_protocol(method: Any, name: str) -> None:
     lacking = []
-    for step, arguments in REQUIRED.items():
+    for step, names in REQUIRED.items():
         try:
             function: Any = getattr(method, step) if implements(method, step) else None
-            inspect.signature(function).bind(*arguments)
+            inspect.signature(function).bind(*names)
         except TypeError:
-            lacking.append(f"{step}(self, {', '.join(arguments)})")
+            lacking.append(f"{step}(self, {', '.join(names)})")
     if lacking:
         raise FclkitError(
             f"{name} is not a method yet: it needs {' and '.join(lacking)}. "

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -33,7 +33,6 @@ class Setup:
     # For a method that takes blocks: their widths in column order, if the data has any.
     blocks: dict[str, int] = field(default_factory=dict)
     columns: tuple[str, ...] | None = None  # the features' names, if the data is a table
-    rehearsal: ClassVar[bool] = False  # every run is a real one
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,8 @@ class Method(Protocol):
     name : str
         Its row in a table. By default the class's name.
     version : int, optional
-        Set it to be cached, and to be resumed if you have `state` and `restore`. Raise it when
-        the results change through anything but the class's own code and arguments.
+        Set it to be cached, and to be resumed if you have `state` and `restore`. An edit to its
+        code is noticed. Raise it when the results change through an installed library.
     reads : sequence of paths
         Files that it reads, such as weights. A cached result lapses when one of them changes.
     candidates : dict, optional

@@ -20,7 +20,6 @@ from fclkit._utils.checks import check
 from fclkit._utils.files import StrPath
 from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
-from fclkit.experiment.provenance import code_digest
 from fclkit.reporting import collect, notebooks, runner
 from fclkit.reporting.parameters import COLUMN_LISTS, Folder
 from fclkit.reporting.sweep import plan
@@ -29,7 +28,6 @@ from fclkit.workbook.paper import stored
 MODULE = """import pickle, sys
 sys.path += [place for place in {path!r} if place not in sys.path]
 {name} = pickle.loads({pickled!r})
-{name}.source_hash = {source!r}  # the kernel cannot see the source
 """
 
 
@@ -139,6 +137,6 @@ def _as_file(method: type, scratch: str) -> str:
             f"as my_file.py:{name}."
         ) from error
     path = Path(tempfile.mkdtemp(dir=scratch), f"{name}.py")
-    parts = {"pickled": pickled.getvalue(), "source": code_digest(method)}
+    parts = {"pickled": pickled.getvalue()}
     path.write_text(MODULE.format(path=sys.path, name=name, **parts), encoding="utf-8")
     return f"{path}:{name}"

@@ -5,8 +5,8 @@ import torch
 
 import fclkit
 from fclkit import FclkitError, catalog
+from fclkit.afcl.sums import ridge
 from fclkit.baselines import forms
-from fclkit.closed_form import heads
 from fclkit.closed_form.federated import ClosedForm
 
 MINE = """
@@ -127,8 +127,8 @@ def test_a_new_closed_form_method_is_one_class_with_plain_defaults(digits, monke
         name, label = "fixed", "Fixed ridge"
         penalty: float = 2.0
 
-        def head(self, total, gamma):
-            return heads.ridge(total, self.penalty)
+        def head(self, total):
+            return ridge(total, self.penalty)
 
     monkeypatch.setitem(catalog.METHODS, "fixed", Fixed)
     run = fclkit.run(fclkit.Scenario.si_blurry(digits), ["fixed", "afcl"], gamma=2)

@@ -81,8 +81,7 @@ def train(trial: Trial, checkpoint: Path | None = None) -> Log:
     """Train and evaluate to the end, from `checkpoint` if it holds an earlier try."""
     method, setup = trial.method, _setup(trial)
     steps = list(schedule(trial.scenario, trial.plan, method))
-    environment = provenance.environment(trial.device, trial.scenario.data.fingerprint)
-    log = Log(environment | trial.origin)
+    log = Log(provenance.environment(trial.device))
     if not trial.builtin:
         import_module("torch._dynamo")  # or its first torch.optim call takes seconds, on the clock
     _warn_if_long(trial, steps)

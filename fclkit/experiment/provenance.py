@@ -1,10 +1,7 @@
-"""What a result depended on: the machine, and what can be seen of a user's method."""
+"""The machine and the software that a result was computed on."""
 
-import inspect
-import json
 import platform
 import subprocess
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,39 +9,11 @@ from typing import Any
 import torch
 
 import fclkit
-from fclkit._utils.digests import digest
 
 PACKAGE = Path(__file__).parents[1]
-PLAIN = bool | int | float | str
 
 
-def arguments(method: Any) -> dict[str, Any]:
-    """The constructor's plain arguments: as the object keeps them, or else their defaults."""
-    parameters = inspect.signature(type(method)).parameters
-    values = {name: getattr(method, name, each.default) for name, each in parameters.items()}
-    return {name: value for name, value in values.items() if isinstance(value, PLAIN)}
-
-
-def code_digest(method: type) -> str:
-    """A hash of the functions and constants in a user's class, and in that class's bases."""
-    parts = []
-    for base in method.__mro__:
-        if base.__module__.partition(".")[0] in ("builtins", "typing", "fclkit", "torch"):
-            continue
-        for name, member in vars(base).items():
-            # A classmethod, a property and a cached property each hold their function.
-            inner = [getattr(member, held, None) for held in ("__func__", "fget", "func")]
-            if function := next(filter(inspect.isfunction, [member, *inner]), None):
-                with suppress(OSError):  # generated, or typed at a prompt
-                    parts.append(inspect.getsource(function))
-            elif not name.startswith("_") and name != "candidates":
-                with suppress(TypeError, ValueError):  # only plain values have a steady repr
-                    json.dumps(member)
-                    parts.append(f"{name}={member!r}")
-    return digest(parts)[:16]
-
-
-def environment(device: torch.device, data_fingerprint: str) -> dict[str, Any]:
+def environment(device: torch.device) -> dict[str, Any]:
     return {
         "fclkit": fclkit.__version__,
         "commit": _commit(),
@@ -55,7 +24,6 @@ def environment(device: torch.device, data_fingerprint: str) -> dict[str, Any]:
         "device": device.type,
         "hardware": hardware(device),
         "threads": torch.get_num_threads(),
-        "data": data_fingerprint,
     }
 
 

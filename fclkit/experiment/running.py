@@ -1,16 +1,21 @@
 """`fclkit.run`: several methods on one scenario, under one budget."""
 
+from dataclasses import asdict, replace
 from typing import Any, Literal
+
+import numpy as np
 
 from fclkit import catalog
 from fclkit._utils import devices
 from fclkit._utils.checks import Count, Gamma, Participation, Seed, check
-from fclkit._utils.limits import check_size
+from fclkit.data.dataset import Dataset
+from fclkit.data.screening import for_experiment
 from fclkit.errors import FclkitError
-from fclkit.experiment.cache import is_cacheable, train_once
+from fclkit.experiment import identity
+from fclkit.experiment.cache import train_once
 from fclkit.experiment.loop import Log, train
 from fclkit.experiment.outcome import Run
-from fclkit.experiment.trial import Plan, Trial, prepare
+from fclkit.experiment.trial import Plan, Shared, Trial, prepare
 from fclkit.method import trait
 from fclkit.metrics import History
 from fclkit.scenario import Scenario
@@ -91,12 +96,11 @@ def run(
         devices.resolve(device),
     )
     budget_name = budget_name if [plan.rounds, plan.epochs] == usual else "custom"
-    check_size(scenario.data.train_x.shape[1], len(scenario.data.classes))
+    data = scenario.data
+    scenario = replace(scenario, data=for_experiment(data))
     gamma = check("gamma", gamma, Gamma)
-    trials = [
-        prepare(spec, scenario, plan, settings.get(catalog.settings_key(spec), {}), gamma, model)
-        for spec in specs
-    ]
+    shared = Shared(scenario, plan, gamma, model, identity.source_of(data))
+    trials = [prepare(spec, settings.get(catalog.settings_key(spec), {}), shared) for spec in specs]
     labels = [trial.label for trial in trials]  # tables have one row for each
     for trial in trials:
         if labels.count(trial.label) > 1 or (trial.name in catalog.METHODS and not trial.builtin):
@@ -105,12 +109,13 @@ def run(
     outcome = Run(scenario, budget_name)
     for trial in trials:
         try:
-            log, new = train_once(trial) if cache and is_cacheable(trial) else (train(trial), True)
+            cached = cache and trait(trial.method, "version") is not None
+            log, new = train_once(trial) if cached else (train(trial), True)
         except FclkitError as error:  # of several methods, say which one it was
             if trial.name in str(error):
                 raise
             raise FclkitError(f"{trial.name}: {error}") from error
-        result = _result(trial, budget_name, log)
+        result = _result(trial, shared, budget_name, log)
         outcome.add(trial.name, result, log, trial.method if new else None)
     return outcome
 
@@ -128,7 +133,7 @@ def _budget(budget: Any, scenario: Scenario) -> tuple[str, int, int]:
     return name, *scenario.evaluation.budgets[name]
 
 
-def _result(trial: Trial, budget_name: str, log: Log) -> dict[str, Any]:
+def _result(trial: Trial, shared: Shared, budget_name: str, log: Log) -> dict[str, Any]:
     evaluation, plan = trial.scenario.evaluation, trial.plan
     epochs = None if trait(trial.method, "one_shot") else plan.epochs
     if epochs and (plan.rounds, epochs) != evaluation.budgets.get(budget_name):
@@ -149,5 +154,15 @@ def _result(trial: Trial, budget_name: str, log: Log) -> dict[str, Any]:
         "budget": {"name": budget_name, "rounds": plan.rounds, "epochs": epochs},
         "settings": trial.settings,
         "setting_sources": trial.sources,
-        "environment": log.environment,
+        "environment": log.environment | trial.origin | {"data": shared.fingerprint},
+        "identity": asdict(trial.identity),
+        **identity.rows_right(history.labels, history.predicted, classes),
+        "test_set": shared.test_set,
+        "never_predicted": _never_predicted(trial.scenario.data, history),
     }
+
+
+def _never_predicted(data: Dataset, history: History) -> list[str]:
+    """The classes that have test rows, and that the final model gives to no row."""
+    labels = data.classes[np.setdiff1d(history.labels, history.predicted)].tolist()
+    return [data.class_names[each] if data.class_names else str(each) for each in labels]

@@ -1,5 +1,7 @@
 """One method, built with its settings and ready to run on one scenario."""
 
+import inspect
+import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +13,14 @@ from torch import Tensor
 
 from fclkit import catalog
 from fclkit._utils import devices
+from fclkit._utils.digests import array_digest, digest, sha256
+from fclkit.data import images
 from fclkit.data.dataset import Dataset
 from fclkit.data.lazy import LazyImages
 from fclkit.errors import FclkitError
-from fclkit.experiment import provenance
+from fclkit.experiment import identity
+from fclkit.experiment.code import code_digest
+from fclkit.experiment.identity import Identity
 from fclkit.method import trait
 from fclkit.scenario import Scenario
 
@@ -31,6 +37,27 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Shared:
+    """What all methods of a run are given. Its data is hashed anew for each run."""
+
+    scenario: Scenario
+    plan: Plan
+    gamma: float | str
+    model: str | None
+    source: str  # of the data as the user gave it
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.scenario.data.fingerprint
+
+    @cached_property
+    def test_set(self) -> str:
+        data = self.scenario.data
+        rows = [data.test_y] if data.is_named else [data.test_y, data.test_x]
+        return digest([self.source, array_digest(*rows)])[:16]
+
+
+@dataclass(frozen=True)
 class Trial:
     name: str  # its key in a run's results
     label: str  # its row in a table
@@ -38,8 +65,8 @@ class Trial:
     builtin: bool
     settings: dict[str, Any]
     sources: dict[str, str]  # of each setting's value
-    made_from: Any  # the constructor's arguments, or the attributes of an object that came built
-    origin: dict[str, Any]  # the method's version; for a user's, its code's hash and its file too
+    origin: dict[str, Any]  # the method's version, and the name of a user's file
+    identity: Identity
     plan: Plan
     scenario: Scenario  # on the data that the method takes
 
@@ -56,7 +83,7 @@ class Trial:
     def labels(self) -> dict[str, np.ndarray]:
         """Those of the "train" and "test" parts, as 0 .. classes - 1."""
         data = self.scenario.data
-        parts = {"train": data.train_y, "test": data.test_y}
+        parts = {"train": self.scenario.train_y, "test": data.test_y}
         return {part: np.searchsorted(data.classes, y) for part, y in parts.items()}
 
     def x(self, part: str, rows: np.ndarray) -> Any:
@@ -79,19 +106,21 @@ class Trial:
         return self.mask(self.labels["train"][np.concatenate(rows)])
 
 
-def prepare(
-    spec: Any, scenario: Scenario, plan: Plan, given: dict[str, Any], gamma: Any, model: str | None
-) -> Trial:
+def prepare(spec: Any, given: dict[str, Any], shared: Shared) -> Trial:
     """`spec` is one of a run's `methods`, and `given` holds the user's settings for it."""
-    name, given = catalog.settings_key(spec), dict(given)
+    name, given, scenario = catalog.settings_key(spec), dict(given), shared.scenario
     epochs = given.pop(catalog.EPOCHS, None)
     if builtin := catalog.is_builtin(spec):
-        settings, sources = _in_force(spec, scenario, given, gamma, model)
-        method = catalog.build_method(spec, settings, model)
-        label, made_from, origin = method.label, settings, {}
+        settings, sources = _in_force(spec, scenario, given, shared.gamma, shared.model)
+        method = catalog.build_method(spec, settings, shared.model)
+        label, code, origin = method.label, str(method.version), {}
+        fixed = {key: value for key, value in settings.items() if sources[key] == "yours"}
+        if type(method) is not catalog.METHODS[name]:
+            fixed["model"] = shared.model
     else:
         method = catalog.build_method(spec, given)
-        settings = provenance.arguments(method) | given
+        arguments = catalog.arguments(method)
+        settings = {k: v for k, v in arguments.items() if isinstance(v, int | float | str)} | given
         if epochs and catalog.EPOCHS in settings:
             raise FclkitError(
                 f"{name}.epochs sets the budget's epochs, but {name} has an argument of that name "
@@ -99,21 +128,49 @@ def prepare(
             )
         sources = dict.fromkeys(settings, "yours")
         name = label = str(trait(method, "name") or name)
-        made_from = dict(getattr(spec, "__dict__", {"object": spec})) if method is spec else given
-        file = Path(spec.rpartition(":")[0]).name if isinstance(spec, str) else None
-        origin = {"code": provenance.code_digest(type(method)), "file": file}
-    return Trial(
-        name,
-        label,
-        method,
-        builtin,
-        settings,
-        sources,
-        made_from,
-        {"version": trait(method, "version")} | origin,
-        replace(plan, epochs=epochs or plan.epochs),
-        replace(scenario, data=_as_taken(scenario.data, name, trait(method, "takes"))),
-    )
+        fixed = _changed(type(method), arguments if method is spec else given)
+        files = [_file_digest(Path(file).expanduser()) for file in trait(method, "reads")]
+        loaded = code_digest(type(method), method.__module__)
+        code = digest([loaded, trait(method, "version"), files])[:16]
+        origin = {"file": Path(spec.rpartition(":")[0]).name if isinstance(spec, str) else None}
+    plan = replace(shared.plan, epochs=epochs or shared.plan.epochs)
+    data = _as_taken(scenario.data, name, trait(method, "takes"))
+    # An object that came built may have been changed since, in any attribute.
+    exact = [code_digest(method if method is spec else settings), data.columns]
+    exact += [shared.fingerprint if data is scenario.data else data.fingerprint]
+    exact += [scenario.fingerprint, scenario.evaluation.name, data.block_widths]
+    if trait(method, "takes") == "images":
+        exact += [images.digest(item).hex() for item in (*data.train_images, *data.test_images)]  # type: ignore[misc]
+    budget = {
+        "rounds": plan.rounds,
+        "epochs": None if trait(method, "one_shot") else plan.epochs,
+        "participation": plan.participation,
+    }
+    split = identity.split_of(scenario)
+    known = Identity(shared.source, split, name, code, fixed, budget, plan.seed, digest(exact)[:16])
+    origin = {"version": trait(method, "version")} | origin
+    taken = replace(scenario, data=data)
+    return Trial(name, label, method, builtin, settings, sources, origin, known, plan, taken)
+
+
+def _changed(cls: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that are not the class's defaults. A hash stands for what JSON cannot hold."""
+    defaults = {name: each.default for name, each in inspect.signature(cls).parameters.items()}
+    changed = {}
+    for name, value in arguments.items():
+        if (hashed := code_digest(value)) != code_digest(defaults.get(name, ...)):
+            try:
+                changed[name] = json.loads(json.dumps(value, allow_nan=False))
+            except (TypeError, ValueError):
+                changed[name] = f"{type(value).__name__} {hashed}"
+    return changed
+
+
+def _file_digest(path: Path) -> str:
+    if not path.is_file():
+        raise FclkitError(f"`reads` names {path}, which is not a file. List the files one by one.")
+    with path.open("rb") as file:
+        return sha256(iter(lambda: file.read(1 << 20), b"")).hex()
 
 
 def _in_force(

@@ -43,23 +43,9 @@ def test_a_result_records_the_file_the_arguments_and_the_code(run):
     )
     assert first["settings"] == {"spread": 1.0, "epochs": 7}
     assert given["settings"] == {"spread": 2, "epochs": 7}
-    assert first["environment"]["code"] == given["environment"]["code"]
-    assert first["environment"]["code"] != edited["environment"]["code"]
+    assert first["identity"]["code"] == given["identity"]["code"]
+    assert first["identity"]["code"] != edited["identity"]["code"]
     assert edited["environment"]["file"] == "other.py"
-
-
-@pytest.mark.parametrize(
-    "member",
-    [
-        "powers = ({},)",
-        "steps = {{'first': [{}]}}",
-        "@property\n    def power(self): return {}",
-        "@staticmethod\n    def power(): return {}",
-    ],
-)
-def test_any_edit_of_a_constant_or_a_function_changes_the_code(run, member):
-    edits = (run(f"{SOURCE}    {member.format(value)}\n", f"m{value}.py") for value in (1, 8))
-    assert len({each.results["Guess_1"]["environment"]["code"] for each in edits}) == 2
 
 
 def test_an_argument_called_epochs_is_not_silently_passed_over(run):

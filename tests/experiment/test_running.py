@@ -112,7 +112,7 @@ def test_with_a_version_it_is_cached_until_anything_that_made_it_changes(
         1,
     ]
     assert [cached(Versioned([step])) for step in (4, 5, 4)] == [0, 0, 1]
-    assert [cached(step=np.ones(2000)) for _ in range(2)] == [0, 0]
+    assert [cached(step=np.ones(2000)) for _ in range(2)] == [0, 1]
     (tmp_path / "weights").write_text("first")
     changes = {"version": 2, "state": lambda self: 1, "reads": [tmp_path / "weights"]}
     for name, value in changes.items():
@@ -123,13 +123,15 @@ def test_with_a_version_it_is_cached_until_anything_that_made_it_changes(
 
 
 @pytest.mark.parametrize(("restores", "rounds_left"), [(True, 1), (False, 4)])
-def test_a_users_method_resumes_only_if_it_can_restore_its_state(scenario, restores, rounds_left):
-    taken, stops = [], []
+def test_a_users_method_resumes_only_if_it_can_restore_its_state(
+    scenario, restores, rounds_left, monkeypatch
+):
+    taken = []
 
     class Stopped(Versioned):
         def client_step(self, clients, round):
-            if stops and (round.task, round.index) == (1, 1):
-                raise stops.pop()
+            if os.getenv("STOP") and (round.task, round.index) == (1, 1):
+                raise KeyboardInterrupt
             taken.append(round)
             return super().client_step(clients, round)
 
@@ -139,10 +141,11 @@ def test_a_users_method_resumes_only_if_it_can_restore_its_state(scenario, resto
                 self.weights, _ = state["any", "key"]
 
     whole = fclkit.run(scenario, Stopped, budget=(2, 1))
-    stops.append(KeyboardInterrupt)
+    monkeypatch.setenv("STOP", "1")
     with pytest.raises(KeyboardInterrupt):
         fclkit.run(scenario, Stopped, budget=(2, 1), cache=True)
     taken.clear()
+    monkeypatch.delenv("STOP")
     resumed = fclkit.run(scenario, Stopped, budget=(2, 1), cache=True)
     assert len(taken) == rounds_left
     assert np.array_equal(*(run.models[Drift.name].weights for run in (whole, resumed)))

@@ -1,5 +1,6 @@
 """What the loop hands to a method that takes images, blocks or a table."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -67,21 +68,20 @@ def test_only_the_batches_that_are_asked_for_are_decoded(monkeypatch):
     assert decoded == list(range(6, 12))
 
 
-def test_kept_images_come_back_from_a_checkpoint():
-    stops = [KeyboardInterrupt]
-
+def test_kept_images_come_back_from_a_checkpoint(monkeypatch):
     class Stopped(Keeper):
         version = 1
 
         def client_step(self, clients, round):
-            if round.task and stops:
-                raise stops.pop()
-            assert round.task or stops  # the first task is not trained again
+            if os.getenv("STOP_AT") == str(round.task):
+                raise KeyboardInterrupt
             return super().client_step(clients, round)
 
     scenario = Scenario.from_indices(DATA, SPLIT)
+    monkeypatch.setenv("STOP_AT", "1")
     with pytest.raises(KeyboardInterrupt):
         fclkit.run(scenario, Stopped, budget=(1, 1), cache=True)
+    monkeypatch.setenv("STOP_AT", "0")  # the first task is not trained again
     model = fclkit.run(scenario, Stopped, budget=(1, 1), cache=True).models["Stopped"]
     assert shades(model.kept[0][:]) == [0, 2, 3, 4]
 

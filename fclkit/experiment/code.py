@@ -1,0 +1,200 @@
+"""A hash of the code that is loaded, and of all the functions and values that it uses.
+
+It reads bytecode and never source. So it sees what will really run, it needs no file, and
+comments, docstrings, line numbers and paths do not move it. Installed libraries count by name.
+"""
+
+import copyreg
+import dis
+import inspect
+import os
+import site
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec, resolve_name
+from itertools import pairwise
+from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from fclkit._utils.digests import array_digest, digest
+
+LIBRARY_FOLDERS = (
+    f"{Path(__file__).parents[1]}{os.sep}",
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
+PLAIN = (type(None), bool, int, float, complex, str, bytes)
+MADE_BY_PYTHON = 1 << 9  # the flag of a class that is not compiled into the interpreter
+READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+
+
+def code_digest(root: Any, home: str = "") -> str:
+    """The hash of a class, an object or any other value, with everything that it reaches.
+
+    The package of the module `home` is followed even if it is installed.
+    """
+    walk = _Walk(home.partition(".")[0])
+    parts = [walk.refer(root)]
+    while walk.waiting:
+        parts.append(walk.refer(walk.contents(walk.waiting.popleft())))
+    return digest(parts)[:16]
+
+
+class _Walk:
+    """Numbers each object when it is first met, so that cycles end and addresses play no part."""
+
+    def __init__(self, package: str) -> None:
+        self.waiting: deque[Any] = deque()
+        self.met: dict[int, tuple[int, Any]] = {}  # it holds each object, or its id could recur
+        self.package = None if package in ("fclkit", *sys.stdlib_module_names) else package
+
+    def refer(self, value: Any) -> Any:
+        if type(value) in PLAIN:
+            return repr(value)
+        if type(value) is tuple:
+            return [self.refer(each) for each in value]
+        if type(value) is frozenset:
+            return {"set": self.refer(tuple(sorted(value, key=repr)))}
+        if id(value) not in self.met:
+            self.met[id(value)] = len(self.met), value
+            self.waiting.append(value)
+        return self.met[id(value)][0]
+
+    def contents(self, value: Any) -> Any:
+        """What an object consists of, in nested tuples."""
+        if isinstance(value, ModuleType):
+            return self.module(value, set())
+        if isinstance(value, type):
+            return self.members(value)
+        if isinstance(value, FunctionType):
+            return self.function(value)
+        if isinstance(value, CodeType):
+            steps = ((step.opname, step.argval) for step in dis.get_instructions(value))
+            return value.co_varnames, value.co_exceptiontable, *steps
+        if isinstance(value, property):
+            return value.fget, value.fset
+        if isinstance(value, cached_property):
+            return value.func
+        if isinstance(value, torch.Tensor):
+            flat = value.detach().cpu().to_dense().contiguous().flatten()
+            return str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()
+        if type(value) is np.ndarray:
+            return value.tolist() if value.dtype.hasobject else array_digest(value)
+        if type(value) is list:
+            return "list", *value
+        if type(value) in (dict, MappingProxyType):
+            return "dict", *value.items()
+        if type(value) is set:
+            return frozenset(value)
+        return _pickled_form(value)
+
+    def is_library(self, scope: Mapping[str, Any]) -> bool:
+        """Whether these are the globals of an installed module."""
+        package, file = scope.get("__name__", "__main__").partition(".")[0], scope.get("__file__")
+        if package in (self.package, "__main__"):
+            return False
+        return file.startswith(LIBRARY_FOLDERS) if file else package in sys.stdlib_module_names
+
+    def module(self, module: ModuleType, names: set[str]) -> Any:
+        """Of a user's module, the attributes among `names`; or all, if code names none of them."""
+        held = vars(module)
+        if self.is_library(held):
+            return module.__name__
+        public = {name for name in held if not name.startswith("__")}
+        return tuple(
+            (name, self.used(held[name], names - {name}))
+            for name in sorted(public & names or public)
+        )
+
+    def used(self, value: Any, names: set[str]) -> Any:
+        return self.module(value, names) if names and isinstance(value, ModuleType) else value
+
+    def members(self, cls: type) -> Any:
+        scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+        from_exec = cls.__module__ == "builtins" and cls.__flags__ & MADE_BY_PYTHON
+        if self.is_library(scope) and not from_exec:
+            return cls.__module__.partition(".")[0], cls.__qualname__
+        return cls.__bases__, *(
+            (name, member)
+            for name, member in sorted(vars(cls).items())
+            # Python, abc and typing keep their own books in a class, and write in them later.
+            if self.is_users(member) or not name.startswith(("__", "_abc_", "_is_protocol"))
+            if not _repeats_a_base(cls, name, member)  # cloudpickle drops those
+        )
+
+    def is_users(self, member: Any) -> bool:
+        """Whether this is a function of the user's, perhaps under a decorator."""
+        inner = inspect.unwrap(member) if callable(member) else None
+        return isinstance(inner, FunctionType) and not self.is_library(inner.__globals__)
+
+    def function(self, function: FunctionType) -> Any:
+        code, scope = function.__code__, function.__globals__
+        cells = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not yet assigned
+                cells[name] = cell.cell_contents
+        if self.is_library(scope):
+            inner = vars(function).get("__wrapped__") or tuple(cells.values())
+            return code.co_qualname, inner
+        steps = list(_instructions(code))
+        names = {step.argval for step in steps if step.opcode in dis.hasname}
+        # A list that is only appended to is a log, on which no result depends.
+        read = {a.argval for a, b in pairwise(steps) if a.opname in READS and b.argval != "append"}
+        values = scope | cells
+        used = [(name, values[name]) for name in sorted(read & values.keys())]
+        used += self.imports(steps, scope.get("__package__"))
+        follow = ((name, self.used(value, names)) for name, value in used if name[:2] != "__")
+        return code, function.__defaults__, function.__kwdefaults__, *follow
+
+    def imports(self, steps: list[dis.Instruction], package: str | None) -> Iterator[Any]:
+        """The user's modules that a function imports when it is called."""
+        for level, step in zip(steps, steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                with suppress(ImportError, ValueError):  # the function may be ready for that
+                    name = resolve_name("." * level.argval + step.argval, package)
+                    top = find_spec(name.partition(".")[0])
+                    file = top.origin if top and top.has_location else None
+                    if not self.is_library({"__name__": name, "__file__": file}):
+                        yield name, import_module(name)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those of a function, and then of the functions and comprehensions inside it."""
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _repeats_a_base(cls: type, name: str, member: Any) -> bool:
+    held = next((vars(base)[name] for base in cls.__mro__[1:] if name in vars(base)), ...)
+    return held is member or (type(held) is type(member) in PLAIN and held == member)
+
+
+def _pickled_form(value: Any) -> Any:
+    """Any other object, by the parts from which pickle would rebuild it."""
+    if inspect.getattr_static(value, "__wrapped__", None):  # such as a classmethod or lru_cache
+        return type(value), value.__wrapped__
+    # `from random import shuffle` gives a method of a global generator, which the loop seeds.
+    if inspect.isroutine(value) and hasattr(value, "__self__"):
+        home = sys.modules.get(type(value.__self__).__module__)
+        if getattr(home, value.__name__, None) is value:
+            return value.__name__
+    try:
+        reducer = copyreg.dispatch_table.get(type(value))
+        parts = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception:  # such as a lock or an open file, which holds no value
+        return type(value)
+    if isinstance(parts, str):
+        return parts
+    return tuple(tuple(part) if isinstance(part, Iterator) else part for part in parts)
