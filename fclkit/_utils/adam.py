@@ -12,6 +12,7 @@ def adam_step(
     count: Tensor,
     learning_rate: float,
     weight_decay: float,
+    epsilon: float = 1e-8,
 ) -> None:
     """Update the weights and both moments in place. `count` includes this step."""
     torch._fused_adam_(
@@ -25,7 +26,7 @@ def adam_step(
         beta1=0.9,
         beta2=0.999,
         weight_decay=weight_decay,
-        eps=1e-8,
+        eps=epsilon,
         amsgrad=False,
         maximize=False,
     )

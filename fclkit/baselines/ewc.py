@@ -32,35 +32,35 @@ class EWC(FedAvg):
     def start(self, setup: Setup) -> None:
         super().start(setup)
         self.past: dict[str, dict[str, Tensor]] = {}
-        # A client cannot know whether it will be drawn again in this task.
+        # Each client's rows and latest model, until the task is over and their Fisher information
+        # is measured. A client cannot know whether it will be drawn again before that.
         self.latest: dict[str, dict[str, Any]] = {}
 
-    def receive(self, client: Client, round: Round) -> Client:
-        key = str(client.id)
-        if key in self.latest and self.latest[key]["task"] != round.task:
-            self._consolidate(key)
-        return client
+    def client_step(self, clients: Sequence[Client], round: Round) -> list[Update]:
+        # Nobody may have taken part in the last round of the task before.
+        self._consolidate([key for key, own in self.latest.items() if own["task"] != round.task])
+        return super().client_step(clients, round)
 
-    def penalty(self, stack: Sequence[Client]) -> Penalty | None:
-        if not any(str(client.id) in self.past for client in stack):
+    def moved(self, client: Client) -> Tensor:
+        return self.seen if self.strength and str(client.id) in self.past else super().moved(client)
+
+    def penalty(self, clients: Sequence[Client]) -> Penalty | None:
+        if not (self.strength and any(str(client.id) in self.past for client in clients)):
             return None
-        past = [self._past(str(client.id)) for client in stack]
+        past = [self._past(str(client.id)) for client in clients]
         fisher, anchor = (torch.stack([p[part] for p in past]) for part in ("fisher", "anchor"))
         return Penalty(self.strength * fisher, anchor)
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
-        evidence = self.evidence(client, weights)
-        self.latest[str(client.id)] = {"task": round.task, **evidence, "anchor": weights}
+        self.latest[str(client.id)] = {"task": round.task, "x": client.x, "anchor": weights}
         if round.index == self.setup.rounds - 1:
-            self._consolidate(str(client.id))
+            self._consolidate([str(client.id)])
         return super().upload(client, weights, round)
 
-    def evidence(self, client: Client, weights: Tensor) -> dict[str, Any]:
-        """What a client keeps of a round, from which `fisher` gives that task's information."""
-        return {"fisher": self.network.fisher(weights, client.x, self.seen)}
-
-    def fisher(self, latest: dict[str, Any]) -> Tensor:
-        return latest["fisher"]
+    def server_step(self, uploads: Sequence[Update], round: Round) -> None:
+        super().server_step(uploads, round)
+        if round.index == self.setup.rounds - 1:
+            self._consolidate(list(self.latest))  # those that missed this round
 
     def _past(self, key: str) -> dict[str, Tensor]:
         return self.past.get(key) or {
@@ -68,9 +68,11 @@ class EWC(FedAvg):
             "anchor": self.weights,
         }
 
-    def _consolidate(self, key: str) -> None:
-        past, latest = self._past(key), self.latest.pop(key)
-        added = self.fisher(latest)
-        fisher = past["fisher"] + added
-        share = torch.where(fisher > 0, added / fisher, 1.0)
-        self.past[key] = {"fisher": fisher, "anchor": past["anchor"].lerp(latest["anchor"], share)}
+    def _consolidate(self, keys: Sequence[str]) -> None:
+        """Each of these clients adds its latest task to its past."""
+        for key in keys:
+            past, latest = self._past(key), self.latest.pop(key)
+            added = self.network.fisher(latest["anchor"], latest["x"], self.seen)
+            fisher = past["fisher"] + added
+            anchor = past["anchor"].lerp(latest["anchor"], (added / fisher).nan_to_num_(1.0))
+            self.past[key] = {"fisher": fisher, "anchor": anchor}

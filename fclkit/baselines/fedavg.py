@@ -7,17 +7,27 @@ from typing import Annotated, Any, ClassVar, Literal
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from fclkit._utils import moments, trees
 from fclkit._utils.checks import Count, NonNegative, Positive, Whole
-from fclkit.baselines.network import Classifier, Layers, LinearClassifier, column_scale, standardise
-from fclkit.baselines.trainer import Loss, Penalty, Trainer
+from fclkit.baselines.network import (
+    Classifier,
+    HiddenClassifier,
+    Layers,
+    column_scale,
+    cross_entropy_errors,
+    standardise,
+)
+from fclkit.baselines.stack import Stack
+from fclkit.baselines.trainer import Gradient, Penalty, Trainer
 from fclkit.method import Client, Method, Round, Setup, setting
 
 Update = dict[str, Any]
 Width = Annotated[Whole, Field(le=16_384)]
 Mask = Literal["seen", "client", "batch"]
+# From a step's logits (clients, classes, batch), its input, its row numbers and their shares, to
+# the loss's gradient at those logits.
+Errors = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -37,6 +47,16 @@ class FedAvg(Method):
     sends = "network weights"
     learned: ClassVar[tuple[str, ...]] = ("weights", "seen", "scale", "local")
     trainer_class: ClassVar[type[Trainer]] = Trainer
+    epsilon: ClassVar[float] = 1e-8  # Adam's
+
+    @property
+    def masked(self) -> bool:
+        """Whether the loss leaves out classes that have been seen.
+
+        One fixed logit of 0 then competes in their place, so that even a client with a single
+        class has a gradient.
+        """
+        return self.mask in ("client", "batch")
 
     def start(self, setup: Setup) -> None:
         self.setup = setup
@@ -48,6 +68,7 @@ class FedAvg(Method):
             self.learning_rate,
             self.weight_decay,
             setup.generator,
+            self.epsilon,
         )
         self.weights = self.network.initial(setup.generator).to(setup.device)
         self.seen = torch.zeros(setup.classes, dtype=torch.bool, device=setup.device)
@@ -61,10 +82,10 @@ class FedAvg(Method):
         ready.sort(key=lambda client: len(client.y))
         uploads = {}
         for first in range(0, len(ready), self.network.stack):
-            stack = ready[first : first + self.network.stack]
-            sizes = [len(client.y) for client in stack]
-            trained = self.trainer.fit(self.weights, sizes, self.loss(stack), self.penalty(stack))
-            for client, weights in zip(stack, trained, strict=True):
+            stack = self.stacked(ready[first : first + self.network.stack])
+            gradient, penalty = self.gradient(stack), self.penalty(stack.clients)
+            trained = self.trainer.fit(self.weights, stack.sizes, gradient, penalty, stack.classes)
+            for client, weights in zip(stack.clients, trained, strict=True):
                 uploads[client.id] = self.upload(client, weights, round)
                 if self.setup.local_models:
                     self.local[str(client.id)] = weights
@@ -78,7 +99,7 @@ class FedAvg(Method):
     def scores(self, x: Any, client: int | None = None) -> Tensor:
         weights = self.weights if client is None else self.local[str(client)]
         _, logits = self.network.outputs(weights, self.standardised(x))
-        return logits.masked_fill_(~self.seen, -torch.inf)
+        return logits.masked_fill(~self.seen, -torch.inf)
 
     def sent_back(self) -> Any:
         return self.weights, self.scale if self.totals else None
@@ -94,8 +115,8 @@ class FedAvg(Method):
 
     def build_network(self, setup: Setup) -> Classifier:
         if not self.hidden:
-            return LinearClassifier(setup.width, setup.classes)
-        return Classifier(setup.width, self.hidden, setup.classes)
+            return Classifier(setup.width, setup.classes)
+        return HiddenClassifier(setup.width, self.hidden, setup.classes)
 
     def agree_on_scale(self, clients: Sequence[Client]) -> list[moments.Totals]:
         """Set `scale`, and return what each client sent for it."""
@@ -112,28 +133,47 @@ class FedAvg(Method):
         """What a client does when the global model arrives. Returns the rows to train on."""
         return client
 
-    def loss(self, stack: Sequence[Client]) -> Loss:
-        x, y = joined(stack)
+    def stacked(self, clients: Sequence[Client]) -> Stack:
+        moved = torch.stack([self.moved(client) for client in clients])
+        return Stack(clients, moved | bool(self.weight_decay))
+
+    def moved(self, client: Client) -> Tensor:
+        """For each class, whether this client's loss can have a gradient at its row of the head."""
+        if not self.masked:
+            return self.seen
+        return torch.zeros_like(self.seen).index_fill_(0, client.y, True)
+
+    def gradient(self, stack: Stack) -> Gradient:
+        network, errors_at = self.network, self.errors(stack)
+
+        def gradient(layers: Layers, rows: Tensor, shares: Tensor) -> list[Tensor]:
+            x = network.batch(stack.x, rows)
+            features = network.features(layers, x)
+            errors = errors_at(network.head(layers, features), x, rows, shares)
+            return network.gradients(layers, x, features, errors)
+
+        return gradient
+
+    def errors(self, stack: Stack) -> Errors:
+        """The loss, by its gradient at the logits. Here it is the mean cross-entropy."""
         rivals = self.rivals(stack)
 
-        def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
-            features = self.network.features(layers, self.network.batch(x, rows))
-            logits = self.network.head(layers, features)
-            labels = y[rows]
-            return shared_cross_entropy(logits + rivals(labels).log(), labels, shares)
+        def errors(logits: Tensor, x: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+            labels = stack.y.take(rows)
+            return cross_entropy_errors(logits + rivals(labels).log(), labels, shares, self.masked)
 
-        return loss
+        return errors
 
-    def rivals(self, stack: Sequence[Client]) -> Callable[[Tensor], Tensor]:
+    def rivals(self, stack: Stack) -> Callable[[Tensor], Tensor]:
         """From a step's (clients, batch) labels to 1 for each class that competes in its loss."""
-        seen = self.seen.float()
-        if self.mask in (None, "seen"):
-            return lambda labels: seen
-        held = torch.stack([(0 * seen).index_fill(0, client.y, 1) for client in stack])
-        always = held * (self.mask == "client")
-        return lambda labels: always[-len(labels) :].scatter(1, labels, 1.0)[:, None]
+        always = torch.zeros_like(stack.classes, dtype=torch.float32)[..., None]
+        if not self.masked:
+            always[self.seen[stack.classes]] = 1
+        elif self.mask == "client":
+            always[stack.owner, stack.y] = 1
+        return lambda labels: always[-len(labels) :].scatter(1, labels.unsqueeze(2), 1.0)
 
-    def penalty(self, stack: Sequence[Client]) -> Penalty | None:
+    def penalty(self, clients: Sequence[Client]) -> Penalty | None:
         return None
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
@@ -142,16 +182,6 @@ class FedAvg(Method):
 
     def merge(self, uploads: Sequence[Update]) -> None:
         self.weights = mean_by_rows(uploads, "weights")
-
-
-def joined(stack: Sequence[Client]) -> tuple[Tensor, Tensor]:
-    """A stack's rows and labels, as the trainer numbers them."""
-    return torch.cat([client.x for client in stack]), torch.cat([client.y for client in stack])
-
-
-def shared_cross_entropy(logits: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-    """The sum of each row's cross-entropy times its share."""
-    return cross_entropy(logits.flatten(0, 1), y.flatten(), reduction="none") @ shares.flatten()
 
 
 def mean_by_rows(uploads: Sequence[Update], key: str) -> Any:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-
 from fclkit._utils.checks import NonNegative
 from fclkit.baselines.fedavg import FedAvg
 from fclkit.baselines.trainer import Penalty
@@ -21,6 +19,6 @@ class FedProx(FedAvg):
 
     label = "FedProx (papers' form)"
 
-    def penalty(self, stack: Sequence[Client]) -> Penalty:
-        anchor = self.weights.expand(len(stack), -1)
-        return Penalty(torch.ones_like(anchor) * self.mu, anchor)
+    def penalty(self, clients: Sequence[Client]) -> Penalty:
+        anchor = self.weights.expand(len(clients), -1)
+        return Penalty(anchor.new_tensor(self.mu).expand_as(anchor), anchor)

@@ -7,12 +7,13 @@ from typing import Annotated, Any
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import embedding, normalize, pad
+from torch.nn.functional import normalize, pad
 
 from fclkit._utils.checks import NonNegative, Positive, Share
-from fclkit.baselines.fedavg import FedAvg, Update, joined, mean_by_rows, shared_cross_entropy
-from fclkit.baselines.network import Layers
-from fclkit.baselines.trainer import Loss
+from fclkit.baselines.fedavg import FedAvg, Update, mean_by_rows
+from fclkit.baselines.network import Layers, class_moments, cross_entropy_errors
+from fclkit.baselines.stack import Stack
+from fclkit.baselines.trainer import Gradient
 from fclkit.method import Client, Round, Setup, setting
 
 PROTOTYPE_WEIGHTS = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0, 1e3, 1e4)
@@ -40,42 +41,49 @@ class FedSpace(FedAvg):
         self.radius = 0.0
         self.radii: dict[str, float] = {}  # a client measures its own once
 
-    def loss(self, stack: Sequence[Client]) -> Loss:
-        x, y = joined(stack)
-        turns = self.network.turns
-        rivals = self.rivals(stack)
-        absent = torch.stack([self.known.index_fill(0, client.y, False) for client in stack])
-        count = self.batch_size if self.known.any() else 0
+    def moved(self, client: Client) -> Tensor:
+        return self.seen  # for every client, so that all of a stack number the classes alike
+
+    def gradient(self, stack: Stack) -> Gradient:
+        network, rivals, classes = self.network, self.rivals(stack), stack.classes[0]
+        turns, prototypes, known = network.turns, self.prototypes[classes], self.known[classes]
+        absent = known.repeat(len(stack.clients), 1)
+        absent[stack.owner, stack.y] = False
+        count = self.batch_size if known.any() else 0
         replays = absent.any(1, keepdim=True)
-        replay_shares = (replays.float() * self.prototype_weight / self.batch_size).expand(
-            -1, count
-        )
+        replay_shares = replays.float().expand(-1, count) * self.prototype_weight / self.batch_size
         # The last row draws from all classes. So does, at no weight, a client that lacks none.
-        chances = torch.cat([absent.where(replays, self.known), self.known[None]]).float().cpu()
+        chances = torch.cat([absent.where(replays, known), known[None]]).float().cpu()
 
-        def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
-            live = len(rows)
-            features, labels = self.network.features(layers, self.network.batch(x, rows)), y[rows]
+        def gradient(layers: Layers, rows: Tensor, shares: Tensor) -> list[Tensor]:
+            live, size = rows.shape
+            x, labels = network.batch(stack.x, rows), stack.y.take(rows)
+            features = network.features(layers, x)
             targets, parts = self.targets(labels, shares)
-            noisy, drawn = self.draw(chances[-live - 1 :], count)
-            logits = self.network.head(layers, torch.cat([features, noisy[:-1]], 1))
-            closed = rivals(torch.cat([labels, drawn[:-1]], 1)).log().repeat_interleave(turns, -1)
-            fit = shared_cross_entropy(
-                torch.add(closed, logits, alpha=1 / self.temperature),
-                torch.cat([targets, turns * drawn[:-1]], 1),
-                torch.cat([parts, replay_shares[-live:]], 1),
+            noisy, drawn = self.draw(prototypes, chances[-live - 1 :], count)
+            inputs, drawn = torch.cat([features, noisy[:-1]], 1), drawn[:-1]
+            barred = rivals(torch.cat([labels, drawn], 1)).log().repeat_interleave(turns, 1)
+            errors = cross_entropy_errors(
+                barred.add(network.head(layers, inputs), alpha=1 / self.temperature),
+                torch.cat([targets, turns * drawn], 1),
+                torch.cat([parts, replay_shares[-live:]], 1) / self.temperature,
+                self.masked,
             )
-            upright = features[:, : rows.shape[1]]
-            apart = representation_loss(upright, labels, shares > 0, noisy[-1])
-            return fit.add(apart, alpha=self.representation_weight)
+            gradients = network.head_gradients(inputs, errors)
+            if network.trained > 2:  # or the representation loss has no weights to act on
+                errors = errors[..., : features.shape[1]].mT @ layers[0]
+                apart = representation_errors(features[:, :size], labels, shares > 0, noisy[-1])
+                errors[:, :size].add_(apart, alpha=self.representation_weight)
+                gradients += network.body_gradients(layers, x, features, errors)
+            return gradients
 
-        return loss
+        return gradient
 
     def targets(self, labels: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
         """The output and the share of each input that the network makes of a batch."""
         return labels, shares
 
-    def draw(self, chances: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    def draw(self, prototypes: Tensor, chances: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """For each row of `chances`, `count` noisy prototypes and their labels."""
         generator, device = self.setup.generator, self.setup.device
         labels = torch.empty(len(chances), 0, dtype=torch.int64)
@@ -86,19 +94,19 @@ class FedSpace(FedAvg):
         noise = torch.randn(
             count, self.network.hidden, generator=generator, dtype=torch.float32
         ).to(device)
-        return embedding(labels, self.prototypes).add_(noise, alpha=self.radius), labels
+        return torch.embedding(prototypes, labels).add_(noise, alpha=self.radius), labels
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         features, _ = self.network.outputs(weights, client.x)
-        labels = client.y.unique()
-        groups = [features[client.y == label] for label in labels]
-        key = str(client.id)
-        if key not in self.radii and (spreads := [g.var(0).mean() for g in groups if len(g) > 1]):
-            self.radii[key] = float(torch.stack(spreads).mean().sqrt())
+        labels, counts, means, variances = class_moments(features, client.y)
+        key, several = str(client.id), counts > 1
+        if key not in self.radii and several.any():
+            unbiased = variances.mean(1) * counts / (counts - 1)
+            self.radii[key] = float(unbiased[several].mean().sqrt())
         return {
             **super().upload(client, weights, round),
             "labels": labels,
-            "prototypes": torch.stack([group.mean(0) for group in groups]),
+            "prototypes": means,
             "radius": self.radii.get(key, self.radius),
         }
 
@@ -119,14 +127,16 @@ class FedSpace(FedAvg):
         return super().sent_back(), self.prototypes[self.known], self.radius
 
 
-def representation_loss(features: Tensor, y: Tensor, real: Tensor, others: Tensor) -> Tensor:
-    """A contrastive loss: each row should pick its classmates from the batch and from `others`.
+def representation_errors(features: Tensor, y: Tensor, real: Tensor, others: Tensor) -> Tensor:
+    """The gradient, at `features`, of a contrastive loss.
 
+    Each row should pick its classmates from the batch and from `others`, by a softmax of cosines.
     `features` is (clients, batch, hidden), `others` is (count, hidden), and `real` is False for
     padding. A client's sum over rows is divided by the size of its pool.
     """
     clients, batch = y.shape
-    unit = normalize(features, dim=2)
+    lengths = features.norm(dim=2, keepdim=True).clamp_min(1e-12)
+    unit = features / lengths
     pool = torch.cat([unit, normalize(others, dim=1).expand(clients, -1, -1)], 1)
     pairs = real[:, :, None] & real[:, None, :]
     pairs.diagonal(dim1=1, dim2=2).fill_(False)
@@ -135,5 +145,7 @@ def representation_loss(features: Tensor, y: Tensor, real: Tensor, others: Tenso
     target = mates.float() / (mates.sum(2, keepdim=True).clamp_min(1) * size)
     # Not minus infinity, which a row with no partner would turn into NaN.
     barred = pad((~pairs).float() * -1e4, (0, len(others)))
-    chances = torch.baddbmm(barred, unit, pool.mT).log_softmax(2)
-    return -(target * chances[..., :batch]).sum()
+    at_cosines = torch.baddbmm(barred, unit, pool.mT).softmax(2) * target.sum(2, keepdim=True)
+    at_cosines[..., :batch] -= target
+    at_unit = torch.baddbmm(at_cosines @ pool, at_cosines[..., :batch].mT, unit)
+    return (at_unit - unit * (unit * at_unit).sum(2, keepdim=True)) / lengths

@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, embedding, normalize
+from torch.nn.functional import normalize
 
 from fclkit._utils.checks import NonNegative, Share, Whole
-from fclkit.baselines.fedavg import FedAvg, Update, joined, mean_by_rows
-from fclkit.baselines.network import Layers
-from fclkit.baselines.trainer import Loss
+from fclkit.baselines.fedavg import Errors, FedAvg, Update, mean_by_rows
+from fclkit.baselines.stack import Stack
 from fclkit.method import Client, Round, Setup, setting
 
-Lesson = Callable[[Tensor, Tensor], Tensor]  # from row numbers and their batch, to soft targets
+# From row numbers and their batch, to the teacher's sigmoids as (clients, batch, classes).
+Teacher = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -63,33 +64,37 @@ class GLFC(FedAvg):
         kept = self._exemplars(key, client.x)
         return Client(client.id, torch.cat([client.x, kept["x"]]), torch.cat([client.y, kept["y"]]))
 
-    def loss(self, stack: Sequence[Client]) -> Loss:
-        x, y = joined(stack)
-        old = torch.cat([self._exemplars(str(c.id), c.x)["old"][c.y] for c in stack])
-        has_old = y.new_tensor([[str(client.id) in self.exemplars] for client in stack]).bool()
-        truth = self.weights.new_zeros(len(y), len(self.seen)).scatter_(1, y[:, None], 1.0)
-        taught = self.lesson(x, truth) if self.teacher else lambda rows, _: embedding(rows, truth)
-        distillation = self.distillation if self.teacher else 0.0
-        rivals = self.rivals(stack)
+    def errors(self, stack: Stack) -> Errors:
+        """Binary cross-entropy: with the labels, reweighted, and with the teacher's outputs."""
+        clients, rivals = stack.clients, self.rivals(stack)
+        old = torch.cat([self._exemplars(str(c.id), c.x)["old"][c.y] for c in clients])
+        has_old = old.new_tensor([[str(client.id) in self.exemplars] for client in clients])
+        teacher = self.teacher_on(stack) if self.teacher and self.distillation else None
+        distillation = self.distillation if teacher else 0.0
+        known = self.teacher["seen"][stack.classes, None] if teacher else old
 
-        def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
-            batch = self.network.batch(x, rows)
-            logits = self.network.head(layers, self.network.features(layers, batch))
-            weights = compensation(logits.detach(), y[rows], old[rows], shares)
-            weights = (1 - distillation) * weights.where(has_old[-len(rows) :], 1.0)[..., None]
-            # Cross-entropy is linear in its target, so both terms are one call.
-            total = weights + distillation
-            target = taught(rows, batch).lerp_(embedding(rows, truth), weights / total)
-            weights = total * shares[..., None] * rivals(y[rows])
-            return binary_cross_entropy_with_logits(logits, target, weights, reduction="sum")
+        def errors(logits: Tensor, x: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+            labels, live = stack.y.take(rows), len(rows)
+            own = labels.unsqueeze(1)
+            # 1 - sigmoid(z) as sigmoid(-z), which keeps its digits when a row is well fitted.
+            miss = logits.gather(1, own).neg_().sigmoid_()
+            chances = logits.sigmoid()
+            errors = chances.scatter(1, own, -miss)
+            weights = compensation(miss.squeeze(1), old.take(rows), shares)
+            weights = weights.where(has_old[-live:], 1.0).unsqueeze(1)
+            if teacher:  # whose targets are the labels, for the classes that it does not know
+                apart = chances.sub_(teacher(rows, x).mT).where(known[-live:], errors)
+                errors.mul_(weights).lerp_(apart, distillation)
+            else:
+                errors.mul_(weights)
+            return errors.mul_(shares.unsqueeze(1)).mul_(rivals(labels))
 
-        return loss
+        return errors
 
-    def lesson(self, x: Any, truth: Tensor) -> Lesson:
-        """The teacher's outputs for the classes that it knows, and the truth for the rest."""
-        _, logits = self.network.outputs(self.teacher["weights"], x)
-        taught = logits.sigmoid().where(self.teacher["seen"], truth)
-        return lambda rows, _: embedding(rows, taught)
+    def teacher_on(self, stack: Stack) -> Teacher:
+        _, logits = self.network.outputs(self.teacher["weights"], stack.x)
+        outputs = stack.by_row(logits).sigmoid_()
+        return lambda rows, _: torch.embedding(outputs, rows)
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         if self.detection == "told" and round.index == self.setup.rounds - 1:
@@ -131,26 +136,27 @@ class GLFC(FedAvg):
         self.exemplars[key] = {"x": self.network.subset(x, rows), "y": y[rows], "old": old}
 
 
-def compensation(logits: Tensor, y: Tensor, old: Tensor, shares: Tensor) -> Tensor:
+def compensation(miss: Tensor, old: Tensor, shares: Tensor) -> Tensor:
     """Each row's error on its own class, over the mean error of its group: old or new classes.
 
-    `logits` is (clients, batch, classes), and the rest are (clients, batch).
+    All three are (clients, batch).
     """
-    # The floor gives equal weights to a group that is fitted perfectly.
-    error = logits.gather(2, y[..., None]).neg_().sigmoid_().clamp_min_(1e-12)
-    peers = (old[:, :, None] == old[:, None, :]) * shares[:, None, :]
-    return error[..., 0] * peers.sum(2) / torch.bmm(peers, error)[..., 0]
+    miss = miss.clamp_min(1e-12)  # gives equal weights to a group that is fitted perfectly
+    peers = (old.unsqueeze(2) == old.unsqueeze(1)) * shares.unsqueeze(1)
+    return miss * peers.sum(2) / torch.bmm(peers, miss.unsqueeze(2)).squeeze(2)
 
 
 def herd(features: Tensor, count: int) -> list[int]:
     """Up to `count` different rows, each bringing the mean of those chosen nearest that of all."""
-    unit = normalize(features, dim=1).cpu()
+    if len(features) <= 2:  # both are equally near, so rounding would decide
+        return list(range(len(features)))[:count]
+    unit = normalize(features, dim=1).cpu().numpy()
     offsets = unit - unit.mean(0)
-    # For each row, ‖its offset + the chosen rows' offsets‖², less what is the same for all.
-    distances = offsets.square().sum(1)
+    # For each row, half of ‖its offset + the chosen rows' offsets‖², less what is the same for all.
+    distances = np.square(offsets).sum(1) / 2
     chosen: list[int] = []
     for _ in range(min(count, len(unit))):
         chosen.append(best := int(distances.argmin()))
-        distances.addmv_(offsets, offsets[best], alpha=2)
-        distances[best] = torch.inf
+        distances += offsets @ offsets[best]
+        distances[best] = np.inf
     return chosen

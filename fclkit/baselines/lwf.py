@@ -3,28 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
-from torch.nn.functional import embedding
 
 from fclkit._utils.checks import NonNegative, Positive
-from fclkit.baselines.fedavg import FedAvg, Update, joined, mean_by_rows, shared_cross_entropy
-from fclkit.baselines.forms import TunedFedAvg
-from fclkit.baselines.network import Layers
-from fclkit.baselines.trainer import Loss
+from fclkit.baselines.fedavg import Errors, FedAvg, Update, mean_by_rows
+from fclkit.baselines.stack import Stack
 from fclkit.method import Client, Round, Setup, setting
-
-CLOSED = -1e4  # not minus infinity, whose product with a chance of 0 is NaN
 
 
 @dataclass(eq=False, kw_only=True)
-class LwF(TunedFedAvg):
+class LwF(FedAvg):
     """On the current rows, the old classes' outputs are held to those of the last task's model."""
 
-    strength: NonNegative = setting(3.0, "paper", (0.0, 0.3, 3.0, 30.0, 300.0, 3000.0))
+    strength: NonNegative = setting(3.0, "paper")
     temperature: Positive = setting(2.0, "paper")
 
-    label = "FedLwF (features)"
-    version = 1
     keeps = "network weights; a teacher"
     learned = (*FedAvg.learned, "task", "teacher")
 
@@ -39,22 +33,27 @@ class LwF(TunedFedAvg):
         self.task = round.task
         return super().client_step(clients, round)
 
-    def loss(self, stack: Sequence[Client]) -> Loss:
-        if not self.teacher:
-            return super().loss(stack)
-        x, y = joined(stack)
-        rivals, closed = self.rivals(stack), CLOSED * ~self.teacher["seen"]
-        _, taught = self.network.outputs(self.teacher["weights"], x)
-        chances = (taught / self.temperature + closed).softmax(1)
+    def moved(self, client: Client) -> Tensor:
+        own = super().moved(client)
+        return own | self.teacher["seen"] if self.teacher and self.strength else own
 
-        def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
-            features = self.network.features(layers, self.network.batch(x, rows))
-            logits, labels = self.network.head(layers, features), y[rows]
-            fit = shared_cross_entropy(logits + rivals(labels).log(), labels, shares)
-            soft = (logits / self.temperature + closed).log_softmax(2)
-            return fit - self.strength * ((embedding(rows, chances) * soft).sum(2) * shares).sum()
+    def errors(self, stack: Stack) -> Errors:
+        """Adds the cross-entropy between the teacher's softened outputs and the client's."""
+        fit = super().errors(stack)
+        if not (self.teacher and self.strength):
+            return fit
+        barred = self.teacher["seen"].float().log()
+        _, logits = self.network.outputs(self.teacher["weights"], stack.x)
+        targets = stack.by_row((logits / self.temperature + barred).softmax(1))
+        barred = barred[stack.classes, None]
 
-        return loss
+        def errors(logits: Tensor, x: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+            soft = barred[-len(rows) :].add(logits, alpha=1 / self.temperature).softmax(1)
+            soft -= torch.embedding(targets, rows).mT
+            weight = self.strength / self.temperature
+            return fit(logits, x, rows, shares).addcmul_(soft, shares.unsqueeze(1), value=weight)
+
+        return errors
 
     def merge(self, uploads: Sequence[Update]) -> None:
         self.weights = mean_by_rows([upload | {"rows": 1} for upload in uploads], "weights")

@@ -4,8 +4,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +18,8 @@ from fclkit.errors import FclkitError
 
 # Called with the layers of the stack's last few clients, and two (clients, batch) tensors: row
 # numbers, which run through the whole stack, and each row's share of its batch (0 for padding).
-# It returns the sum of those clients' losses.
-Loss = Callable[[Layers, Tensor, Tensor], Tensor]
+# It returns the gradient of each client's loss, for each layer that is trained.
+Gradient = Callable[[Layers, Tensor, Tensor], list[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -36,72 +38,96 @@ class Trainer:
     learning_rate: float
     weight_decay: float
     generator: torch.Generator
+    epsilon: float = 1e-8
 
     def fit(
-        self, start: Tensor, sizes: Sequence[int], loss: Loss, penalty: Penalty | None = None
+        self,
+        start: Tensor,
+        sizes: Sequence[int],
+        gradient: Gradient,
+        penalty: Penalty | None = None,
+        classes: Tensor | None = None,
     ) -> list[Tensor]:
         """Train one copy of `start` for each client, with a fresh optimiser.
 
         `sizes` counts their rows and must not fall, so that they finish from first to last.
+        `classes` is (clients, some): the rows of the head that `gradient` sees and that may move.
         """
+        device, n = start.device, self.network.trained
+        some = classes is not None and self.network.small
+        heads = (torch.arange(len(sizes), device=device)[:, None], classes)
+        places = [heads if some and at < 2 else ... for at in range(n)]
+
+        def cut(models: Tensor) -> list[Tensor]:
+            parts = zip(self.network.layers(models), places, strict=False)
+            return [layer[place].contiguous() for layer, place in parts]
+
+        models = start.repeat(len(sizes), 1)
+        whole, layers = self.network.layers(models), cut(models)
+        means, squares = ([torch.zeros_like(layer) for layer in layers] for _ in range(2))
+        stiffness, anchors = (cut(penalty.stiffness), cut(penalty.anchor)) if penalty else ([], [])
         width = min(self.batch_size, sizes[-1])
         streams = [
-            self.batches(range(end - size, end), width, start.device)
+            self.batches(range(end - size, end), width)
             for size, end in zip(sizes, accumulate(sizes), strict=True)
         ]
-        layers = self.network.layers(start.expand(len(sizes), -1))
-        n = self.network.trained
-        means, squares = ([torch.zeros_like(layer) for layer in layers[:n]] for _ in range(2))
-        stiffness = self.network.layers(penalty.stiffness) if penalty else []
-        anchors = self.network.layers(penalty.anchor) if penalty else []
-        count, total = start.new_zeros(()), start.new_zeros(())
-        with without_denormals(self.network.small), torch.enable_grad():
-            for done in range(len(sizes)):
-                live, mean, square, stiff, anchor = (
-                    [tensor[done:].detach() for tensor in group[:n]]
-                    for group in (layers, means, squares, stiffness, anchors)
-                )
-                tracked = [layer.detach().requires_grad_() for layer in live]
-                model = [*tracked, *(layer[done:] for layer in layers[n:])]
-                # Ends with the first stream, before it has taken a batch from any other.
-                for batches in zip(*streams[done:], strict=False):
-                    value = loss(model, *map(torch.stack, zip(*batches, strict=True)))
-                    gradients = [part.contiguous() for part in torch.autograd.grad(value, tracked)]
-                    if penalty:
-                        drift = torch._foreach_sub(live, anchor)
-                        torch._foreach_addcmul_(gradients, stiff, drift)
-                    adam_step(
-                        live,
-                        gradients,
-                        mean,
-                        square,
-                        count.add_(1),
-                        self.learning_rate,
-                        self.weight_decay,
+        count, live = start.new_zeros(()), 0
+        with without_denormals(self.network.small), torch.no_grad():
+            for rows, shares in _side_by_side(streams, device):
+                if len(rows) != live:
+                    live = len(rows)
+                    weights, fixed, mean, square, stiff, anchor = (
+                        [tensor[-live:] for tensor in group]
+                        for group in (layers, whole[n:], means, squares, stiffness, anchors)
                     )
-                    total += value.detach()
-                _check_finite(total, *(tensor[done] for tensor in (*layers, *squares)))
-        return [torch.cat([layer[i].flatten() for layer in layers]) for i in range(len(sizes))]
+                gradients = gradient(weights + fixed, rows, shares)
+                if penalty:
+                    torch._foreach_addcmul_(gradients, stiff, torch._foreach_sub(weights, anchor))
+                adam_step(
+                    weights,
+                    gradients,
+                    mean,
+                    square,
+                    count.add_(1),
+                    self.learning_rate,
+                    self.weight_decay,
+                    self.epsilon,
+                )
+        _check_finite(*layers, *squares)
+        for layer, place, trained in zip(whole, places, layers, strict=False):
+            layer[place] = trained.clone()  # which may be a view of `models`
+        return [model.clone() for model in models]
 
-    def batches(
-        self, rows: range, width: int, device: torch.device
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(self, rows: range, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Shuffled batches and their rows' shares. A short one is padded with its last row."""
-        places = torch.arange(len(rows) + -len(rows) % width).view(-1, width)
-        real = places < len(rows)
-        shares = (real / real.sum(1, keepdim=True)).to(device, torch.float32).unbind()
-        places = places.clamp_max(len(rows) - 1)
+        places, shares = _padded(len(rows), width)
         for _ in range(self.epochs):
-            order = rows.start + torch.randperm(len(rows), generator=self.generator)
-            yield from zip(order[places].to(device).unbind(), shares, strict=True)
+            order = torch.randperm(len(rows), generator=self.generator).numpy()
+            yield from zip(order[places] + rows.start, shares, strict=True)
+
+
+@lru_cache(256)  # a client has the same number of rows in every round of a task
+def _padded(rows: int, width: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    places = np.arange(rows + -rows % width).reshape(-1, width)
+    real = places < rows
+    shares = (real / real.sum(1, keepdims=True)).astype(np.float32)
+    return np.minimum(places, rows - 1), list(shares)
+
+
+def _side_by_side(streams: Sequence[Iterator], device: torch.device) -> Iterator[list[Tensor]]:
+    """Each step's rows and shares, from those streams that have not ended."""
+    for done in range(len(streams)):
+        # Ends with the first stream, before it has taken a batch from any other.
+        for batches in zip(*streams[done:], strict=False):
+            parts = zip(*batches, strict=True)
+            yield [torch.from_numpy(np.array(p)).to(device, non_blocking=True) for p in parts]
 
 
 def _check_finite(*tensors: Tensor) -> None:
-    if not all(tensor.isfinite().all() for tensor in tensors):
+    if not torch.stack([tensor.sum() for tensor in tensors]).isfinite().all():
         raise FclkitError(
-            "Training diverged: a loss or a gradient is not finite. Lower the method's "
-            "learning_rate or the weight of its extra term (mu, strength, prototype_weight), and "
-            "check the features for extreme values."
+            "Training diverged: a weight or a gradient is not finite. Lower the method's "
+            "learning_rate or the weight of its extra term (mu, strength, prototype_weight)."
         )
 
 

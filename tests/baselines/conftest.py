@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from fclkit import catalog
 from fclkit.baselines import forms
+from fclkit.baselines.stack import Stack
 from fclkit.method import Client, Round, Setup
 
 
@@ -12,7 +12,7 @@ def started():
 
     def start(name, *, rounds=2, epochs=2, classes=4, width=6, local_models=True, **settings):
         name = f"{name}-paper" if name in forms.TUNED else name
-        method = catalog.build_method(name, {"hidden": 16, "batch_size": 8} | settings)
+        method = forms.METHODS[name](**{"hidden": 16, "batch_size": 8} | settings)
         generator = torch.Generator().manual_seed(0)
         cpu = torch.device("cpu")
         method.start(Setup(classes, width, 3, rounds, epochs, local_models, cpu, generator))
@@ -47,13 +47,26 @@ def play():
 
 
 @pytest.fixture
-def loss_of():
-    """A method's loss on all of one client's rows, for a network that passes them through."""
+def follows():
+    """Checks a method's gradient on all of a client's rows against autograd's, for this loss.
 
-    def loss(method, client):
-        method.network.features = method.network.head = lambda layers, x: x
+    The loss is a function of the network, which maps rows to their features and logits.
+    """
+
+    def follows(method, client, loss):
+        weights = method.weights.double().requires_grad_()
+        head, bias, *body = (layer[0] for layer in method.network.layers(weights))
+
+        def network(x):
+            features = (x.double() @ body[0].T + body[1]).tanh() if body else x.double()
+            return features, features @ head.T + bias.T
+
+        network.head = head, bias
+        (expected,) = torch.autograd.grad(loss(network), weights)
+        stack = Stack([client], torch.ones_like(method.seen)[None])
         rows = torch.arange(len(client.y))[None]
         shares = torch.full(rows.shape, 1 / len(client.y))
-        return float(method.loss([client])([], rows, shares))
+        found = method.gradient(stack)(method.network.layers(method.weights), rows, shares)
+        torch.testing.assert_close(torch.cat([g.flatten() for g in found]), expected.float())
 
-    return loss
+    return follows

@@ -26,7 +26,8 @@ def test_the_penalty_of_two_past_tasks_by_hand(started, client):
     method.weights = torch.zeros(3)
     for task, (fisher, anchor) in enumerate([([1, 2, 0], [0, 5, 7]), ([3, 0, 0], [4, 9, 8])]):
         method.network.fisher = lambda *_, fisher=fisher: torch.tensor(fisher).float()
-        method.upload(own, torch.tensor(anchor).float(), Round(task, 0, method.seen))
+        round = Round(task, 0, method.seen)
+        method.server_step([method.upload(own, torch.tensor(anchor).float(), round)], round)
     penalty = method.penalty([own])
 
     def loss(*weights):
@@ -50,3 +51,10 @@ def test_a_client_is_anchored_at_its_last_round_of_a_past_task_only(started, cli
     assert torch.equal(penalty.anchor[0], last["weights"])
     assert torch.equal(penalty.stiffness[0], 2 * fisher)
     assert not penalty.stiffness[1].any()
+
+
+def test_no_rows_are_kept_once_a_task_is_over(started, client, play):
+    method = started("ewc")
+    play(method, [client(0, [0, 1]), client(1, [0])])
+    play(method, [client(0, [0, 1])], index=1)
+    assert (sorted(method.past), method.latest) == (["0", "1"], {})

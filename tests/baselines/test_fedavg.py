@@ -1,46 +1,123 @@
 """FedAvg itself, and what every baseline inherits from it."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits, load_wine
+from torch.nn.functional import cross_entropy, pad
 
 import fclkit
 from fclkit._utils import trees
+from fclkit.baselines import forms
+from fclkit.baselines.stack import Stack
 from fclkit.baselines.trainer import Trainer
-from fclkit.method import Client
 
-METHODS = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "lwf", "central"]
+METHODS = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "lwf", "ccvr", "central"]
 FEDERATED = [name for name in METHODS if name != "central"]
 
 
-def test_loss_by_hand_leaves_out_unseen_classes(started, loss_of):
-    method = started("fedavg", classes=3, width=3, hidden=3)
-    method.seen = torch.tensor([True, True, False])
-    rows = Client(0, torch.tensor([[math.log(3), 0, 9]] * 2), torch.tensor([0, 1]))
-    assert loss_of(method, rows) == pytest.approx(-(math.log(3 / 4) + math.log(1 / 4)) / 2)
+@pytest.mark.parametrize("hidden", [0, 16])
+def test_the_loss_is_cross_entropy_over_the_seen_classes(started, client, follows, hidden):
+    method, own = started("fedavg", hidden=hidden), client(0, [0, 1, 1])
+    method.seen = torch.tensor([True, True, True, False])
+    follows(method, own, lambda network: cross_entropy(network(own.x)[1][:, :3], own.y))
 
 
-@pytest.mark.parametrize(("mask", "rivals"), [("seen", 4), ("client", 3), ("batch", 2)])
+@pytest.mark.parametrize(
+    ("mask", "labels"), [("client", [0, 1]), ("batch", [0, 1]), ("batch", [0])]
+)
+def test_a_logit_of_zero_stands_in_for_the_masked_classes(started, client, follows, mask, labels):
+    method, own = started("fedavg", mask=mask), client(0, labels * 2)
+    method.seen[:] = True
+
+    def loss(network):
+        return cross_entropy(pad(network(own.x)[1][:, : len(labels)], (0, 1)), own.y)
+
+    follows(method, own, loss)
+
+
+@pytest.mark.parametrize(
+    ("mask", "rivals"), [("seen", [0, 1, 2, 3]), ("client", [0, 1, 2]), ("batch", [0, 1])]
+)
 def test_the_mask_says_which_classes_compete(started, client, mask, rivals):
     method = started("fedavg", hidden=0, mask=mask)
     method.seen[:] = True
-    loss = method.loss([client(0, [3]), client(1, [0, 1, 2])])
-    layers = method.network.layers(torch.zeros_like(method.weights))
-    found = loss(layers, torch.tensor([[1, 2]]), torch.tensor([[0.5, 0.5]]))
-    assert float(found) == pytest.approx(math.log(rivals))  # all logits are equal
+    gradient = method.gradient(method.stacked([client(0, [3]), client(1, [0, 1, 2])]))
+    layers = method.network.layers(method.weights)
+    _, at_bias = gradient(layers, torch.tensor([[1, 2]]), torch.tensor([[0.5, 0.5]]))
+    assert at_bias.flatten().nonzero()[:, 0].tolist() == rivals
 
 
-@pytest.mark.parametrize("mask", ["client", "batch"])
+@pytest.mark.parametrize("hidden", [0, 16])
+@pytest.mark.parametrize("mask", ["seen", "client", "batch"])
+@pytest.mark.parametrize("name", FEDERATED)
+def test_leaving_out_the_rows_of_the_head_that_cannot_move_changes_nothing(
+    started, client, play, name, mask, hidden
+):
+    settings = {"mask": mask, "hidden": hidden, "weight_decay": 0, "classes": 6}
+    quick, plain = started(name, **settings), started(name, **settings)
+    plain.stacked = lambda clients: Stack(clients, torch.ones(len(clients), 6, dtype=torch.bool))
+    for method in (quick, plain):
+        method.trainer = replace(method.trainer, epsilon=0.1, learning_rate=0.05)
+        if name == "fedspace":  # its draws of classes depend on how many there are
+            method.draw = first_prototype
+        for task, held in enumerate([([0, 1], [1]), ([3], [0, 2, 3])]):
+            for index in range(2):
+                play(method, [client(k, own * 5) for k, own in enumerate(held)], task, index)
+    torch.testing.assert_close(quick.weights, plain.weights)
+
+
+def first_prototype(prototypes, chances, count):
+    labels = chances.argmax(1, keepdim=True).expand(-1, count)
+    return prototypes[labels], labels
+
+
+@pytest.mark.parametrize("tasks", [1, 2, 10])
+@pytest.mark.parametrize("name", FEDERATED)
+def test_clients_of_one_class_each_learn(digits, name, tasks):
+    rows = [np.flatnonzero(digits.train_y == label) for label in range(10)]
+    holdings = [rows[first::tasks] for first in range(tasks)]
+    scenario = fclkit.Scenario.from_indices(digits, holdings)
+    assert accuracy(scenario, name, budget=(2, 2)) > (70 if tasks < 10 else 40)
+
+
+def accuracy(scenario, name, budget=None, **settings):
+    """With these settings and the defaults, which no search replaces in a built method."""
+    run = fclkit.run(scenario, forms.METHODS[name](**settings), budget=budget or "full")
+    return next(iter(run.results.values()))["accuracy"]
+
+
+@pytest.mark.parametrize("table", [load_wine, load_digits])
+def test_the_default_rate_is_near_the_best_on_a_small_table(table, tmp_path):
+    table(as_frame=True).frame.to_csv(tmp_path / "table.csv", index=False)
+    scenario = fclkit.Scenario.si_blurry(fclkit.load(tmp_path / "table.csv", label="target"))
+    best = max(accuracy(scenario, "fedavg", learning_rate=rate) for rate in (0.003, 0.03, 0.3, 3))
+    assert accuracy(scenario, "fedavg") > max(best - 5, 80)
+
+
+@pytest.mark.parametrize("name", FEDERATED)
+def test_the_last_bit_of_the_features_does_not_decide_the_model(digits, name):
+    """At the highest rate that a search may choose. Another processor rounds as differently."""
+    rate = forms.METHODS[name].rates(64)[-1]
+
+    def weights(x):
+        scenario = fclkit.Scenario.private_classes(replace(digits, train_x=x))
+        run = fclkit.run(scenario, forms.METHODS[name](learning_rate=rate), budget=(2, 4))
+        return next(iter(run.models.values())).weights
+
+    x = digits.train_x.astype(np.float32)
+    up = np.random.default_rng(0).random(x.shape) < 0.5
+    plain, nudged = weights(x), weights(np.where(up & (x > 0), np.nextafter(x, x + 1), x))
+    assert 0 < (plain - nudged).norm() < 1e-4 * plain.norm()
+
+
+@pytest.mark.parametrize("mask", ["seen", "client"])
 @pytest.mark.parametrize("name", METHODS)
 def test_each_baseline_learns_with_a_linear_head_and_any_mask(digits, name, mask):
     scenario = fclkit.Scenario.si_blurry(digits, tasks=2, clients=2, alpha=1)
-    settings = {name: {"hidden": 0, "mask": mask, "learning_rate": 0.01}}
-    assert (
-        fclkit.run(scenario, name, settings=settings, budget=(2, 1)).results[name]["accuracy"] > 50
-    )
+    assert accuracy(scenario, name, (2, 1), hidden=0, mask=mask, learning_rate=0.03) > 50
 
 
 def test_clients_of_0_1_and_3_rows_that_send_2_and_6_average_to_5(digits, monkeypatch):
@@ -155,26 +232,26 @@ def test_a_run_resumed_after_every_round_is_the_same(
 
 
 @pytest.mark.parametrize("name", FEDERATED)
-def test_padding_and_neighbours_leave_a_clients_loss_alone(name, started, client, play):
+def test_padding_and_neighbours_leave_a_clients_gradient_alone(name, started, client, play):
     method = started(name)
     for task, index in [(0, 0), (0, 1), (1, 0)]:
         play(method, [client(k, [2 * task, 2 * task + 1] * 4) for k in (0, 1)], task, index)
     if name == "fedspace":  # the same prototypes at every draw
-        method.draw = lambda chances, count: (
-            method.prototypes[labels := chances.argmax(1, keepdim=True).expand(-1, count)],
-            labels,
-        )
+        method.draw = first_prototype
     newcomer, small = client(2, [0, 1, 2, 3, 3, 3]), client(0, [0, 2, 2, 3])
 
-    def loss(stack, rows, shares):
+    def gradient(clients, rows, shares):
+        stack = Stack(clients, method.seen.expand(len(clients), -1))
         layers = method.network.layers(method.weights.expand(len(rows), -1))
-        return float(method.loss(stack)(layers, torch.tensor(rows), torch.tensor(shares)))
+        found = method.gradient(stack)(layers, torch.tensor(rows), torch.tensor(shares))
+        return torch.cat([part.flatten(1) for part in found], 1)
 
-    first = loss([newcomer], [[0, 1, 2, 3, 4, 5]], [[1 / 6] * 6])
-    second = loss([small], [[0, 1, 2, 3]], [[1 / 4] * 4])
+    first = gradient([newcomer], [[0, 1, 2, 3, 4, 5]], [[1 / 6] * 6])
+    second = gradient([small], [[0, 1, 2, 3]], [[1 / 4] * 4])
     rows, shares = [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 9, 9]], [[1 / 6] * 6, [1 / 4] * 4 + [0, 0]]
-    assert loss([newcomer, small], rows, shares) == pytest.approx(first + second)
-    assert loss([newcomer, small], rows[1:], shares[1:]) == pytest.approx(second)
+    both = gradient([newcomer, small], rows, shares)
+    torch.testing.assert_close(both, torch.cat([first, second]))
+    torch.testing.assert_close(gradient([newcomer, small], rows[1:], shares[1:]), second)
 
 
 @pytest.mark.parametrize("name", FEDERATED)
@@ -197,10 +274,11 @@ def test_single_rows_and_single_classes(name, started, client, play):
 @pytest.mark.parametrize("name", FEDERATED)
 def test_torchs_default_dtype_does_not_matter(digits, name):
     scenario = fclkit.Scenario.si_blurry(digits, tasks=2)
-    single = fclkit.run(scenario, name, budget=(1, 1)).models[name].weights
+    options = {"budget": (1, 1), "settings": {name: {"learning_rate": 0.01}}}
+    single = fclkit.run(scenario, name, **options).models[name].weights
     torch.set_default_dtype(torch.float64)
     try:
-        double = fclkit.run(scenario, name, budget=(1, 1)).models[name].weights
+        double = fclkit.run(scenario, name, **options).models[name].weights
     finally:
         torch.set_default_dtype(torch.float32)
     torch.testing.assert_close(double, single)

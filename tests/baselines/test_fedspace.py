@@ -1,43 +1,49 @@
-from math import e, exp, log
-
 import pytest
 import torch
+from torch.nn.functional import cross_entropy, normalize
 
-from fclkit.baselines.fedspace import representation_loss
 from fclkit.baselines.network import standardise
-from fclkit.method import Client
 
 
-def test_representation_loss_by_hand():
-    features, y = torch.tensor([[[2.0, 0], [5, 0], [0, 1]]]), torch.tensor([[0, 0, 1]])
-    loss = representation_loss(features, y, y >= 0, torch.tensor([[-3.0, 0]]))
-    # Two rows each pick a classmate at cosine 1 over others at 0 and -1, in a pool of four.
-    assert float(loss) == pytest.approx(2 * -log(e / (e + 1 + 1 / e)) / 4)
+def contrastive(features, y, others):
+    """Pair by pair: each row picks each of its classmates from all but itself."""
+    pool, total = normalize(torch.cat([features, others])), 0
+    for i, label in enumerate(y):
+        cosines = pool @ pool[i]
+        everything = torch.cat([cosines[:i], cosines[i + 1 :]]).logsumexp(0)
+        mates = [j for j in range(len(y)) if y[j] == label and j != i]
+        total += sum((everything - cosines[j]) / len(mates) for j in mates)
+    return total / len(pool)
 
 
-def test_loss_by_hand(started, loss_of):
+@pytest.mark.parametrize("hidden", [0, 16])
+def test_the_loss_is_fit_plus_replay_plus_representation(started, client, follows, hidden):
     weights = {"prototype_weight": 3, "representation_weight": 5, "batch_size": 2}
-    method = started("fedspace", classes=3, width=3, hidden=3, **weights)
-    method.seen = torch.tensor([True, True, False])
-    rows = Client(0, torch.tensor([[0, 0.1, 0]] * 2), torch.tensor([1, 1]))
-    fit = log(1 + exp(-1))  # the temperature of 0.1 makes the logits (0, 1)
-    assert loss_of(method, rows) == pytest.approx(fit)
+    method, own = started("fedspace", hidden=hidden, **weights), client(0, [1, 1, 1, 2])
+    method.seen = torch.tensor([True, True, True, False])
+    method.prototypes += torch.linspace(-0.3, 0.5, method.network.hidden)
+    drawn = method.prototypes[:2].double()  # the same for each class, and the radius is 0
 
-    method.known[0], method.prototypes[0, 0] = True, 0.2
-    replay, apart = log(1 + exp(-2)), 2 * -log(e / (e + 2)) / 4
-    assert loss_of(method, rows) == pytest.approx(fit + 3 * replay + 5 * apart)
+    def loss(network, others, replayed):
+        features, logits = network(own.x)
+        head, bias = network.head
+        replay = cross_entropy((drawn @ head.T + bias.T)[:, :3] / 0.1, torch.tensor([0, 0]))
+        fit = cross_entropy(logits[:, :3] / 0.1, own.y)
+        return fit + 3 * replayed * replay + 5 * contrastive(features, own.y, others)
 
+    follows(method, own, lambda network: loss(network, drawn[:0], False))
+    method.known[0] = True
+    follows(method, own, lambda network: loss(network, drawn, True))
     # A class that the client holds now is not replayed.
-    method.known = torch.tensor([False, True, False])
-    method.prototypes[1, 0] = 0.2
-    assert loss_of(method, rows) == pytest.approx(fit + 5 * apart)
+    method.known = torch.tensor([False, True, False, False])
+    follows(method, own, lambda network: loss(network, drawn, False))
 
 
 def test_prototypes_are_drawn_evenly_with_noise_of_the_radius(started):
     method = started("fedspace")
     method.prototypes += torch.arange(4)[:, None]
     method.radius = 0.5
-    noisy, labels = method.draw(torch.tensor([[0.0, 1, 0, 1]]), 2000)
+    noisy, labels = method.draw(method.prototypes, torch.tensor([[0.0, 1, 0, 1]]), 2000)
     assert (labels[0].bincount() / 2000).tolist() == pytest.approx([0, 0.5, 0, 0.5], abs=0.04)
     assert float((noisy - labels[..., None]).square().mean()) == pytest.approx(0.25, abs=0.01)
 

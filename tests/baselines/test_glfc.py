@@ -1,39 +1,47 @@
-from math import log
-
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
 from fclkit.baselines.glfc import compensation, herd
-from fclkit.method import Client
-
-LOG_3 = log(3)  # its sigmoid is 3/4
 
 
 def test_compensation_by_hand():
-    logits = torch.tensor([[[0, 9], [LOG_3, 9], [9, -LOG_3], [9, -LOG_3]]])
-    y, old = torch.tensor([[0, 0, 1, 1]]), torch.tensor([[True, True, False, False]])
+    miss, old = torch.tensor([[0.5, 0.25, 0.75, 0.75]]), torch.tensor([[True, True, False, False]])
     shares = torch.full((1, 4), 0.25)
-    # The old rows' errors are 1/2 and 1/4, with mean 3/8.
-    assert compensation(logits, y, old, shares)[0].tolist() == pytest.approx([4 / 3, 2 / 3, 1, 1])
-    assert compensation(torch.full((1, 4, 2), 500.0), y, old, shares).tolist() == [[1, 1, 1, 1]]
+    # The old rows' mean error is 3/8.
+    assert compensation(miss, old, shares)[0].tolist() == pytest.approx([4 / 3, 2 / 3, 1, 1])
+    assert compensation(0 * miss, old, shares).tolist() == [[1, 1, 1, 1]]
 
 
-def test_loss_by_hand(started, loss_of):
-    method = started("glfc", classes=3, width=3, hidden=3)
-    method.seen = torch.tensor([True, True, False])
-    rows = Client(0, torch.tensor([[LOG_3, 0, 9], [LOG_3, LOG_3, 9]]), torch.tensor([1, 1]))
-    plain = [log(4) + log(2), log(4) + log(4 / 3)]
-    assert loss_of(method, rows) == pytest.approx(sum(plain) / 2)
+def test_the_loss_gains_its_weights_and_then_its_teacher(started, client, follows):
+    method, own = started("glfc", distillation=0.3), client(0, [0, 0, 1, 2, 2])
+    method.seen = torch.tensor([True, True, True, False])
+    truth = one_hot(own.y).double()
 
-    method.exemplars["0"] = {"old": torch.tensor([True, False, False])}
-    compensated = (4 / 3 * plain[0] + 2 / 3 * plain[1]) / 2
-    assert loss_of(method, rows) == pytest.approx(compensated)
+    def losses(network, targets):
+        logits = network(own.x)[1][:, :3]
+        return binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(1)
 
-    # The teacher says 1/2 for class 0, the only one that it knows.
-    method.network.outputs = lambda weights, x: (x, 0 * x)
-    method.teacher = {"weights": method.weights, "seen": torch.tensor([True, False, False])}
-    taught = (log(4) + log(4 / 3)) / 2 + (log(2) + log(4 / 3)) / 2
-    assert loss_of(method, rows) == pytest.approx((compensated + taught) / 2)
+    follows(method, own, lambda network: losses(network, truth).mean())
+
+    method.exemplars["0"] = {"old": torch.tensor([True, False, False, False])}
+    miss = 1 - method.network.outputs(method.weights, own.x)[1][range(5), own.y].sigmoid()
+    weights = torch.cat([group / group.mean() for group in miss.split([2, 3])])
+    follows(method, own, lambda network: (weights * losses(network, truth)).mean())
+
+    method.teacher = {"weights": -method.weights, "seen": torch.tensor([True, False, False, False])}
+    soft = truth.clone()
+    soft[:, 0] = method.network.outputs(-method.weights, own.x)[1][:, 0].sigmoid()
+
+    def both(network):
+        return (0.7 * weights * losses(network, truth) + 0.3 * losses(network, soft)).mean()
+
+    follows(method, own, both)
+
+
+def test_of_two_rows_herding_takes_the_first_whatever_the_rounding():
+    pairs = torch.rand(20, 2, 5, generator=torch.Generator().manual_seed(0))
+    assert all(herd(pair, 1) == [0] for pair in pairs)
 
 
 def test_herding_is_icarls_greedy_choice_without_repeats():

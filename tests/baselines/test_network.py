@@ -2,17 +2,19 @@ import pytest
 import torch
 
 from fclkit._utils.moments import totals
-from fclkit.baselines.network import Classifier, LinearClassifier, column_scale, standardise
+from fclkit.baselines.network import Classifier, HiddenClassifier, column_scale, standardise
 
 
-@pytest.mark.parametrize("network", [Classifier(3, 5, 4), LinearClassifier(3, 4)])
+@pytest.mark.parametrize("network", [HiddenClassifier(3, 5, 4), Classifier(3, 4)])
 def test_fisher_is_the_expected_squared_gradient_of_each_row(network):
     generator = torch.Generator().manual_seed(0)
     seen = torch.tensor([True, False, True, True])
     weights, x = 3 * network.initial(generator), torch.randn(6, 3, generator=generator)
     expected, w = torch.zeros_like(weights), weights.clone().requires_grad_()
+    head, bias, *body = (layer[0] for layer in network.layers(w))
     for row in x:
-        for log_p in network.outputs(w, row[None])[1][0, seen].log_softmax(0):
+        features = (body[0] @ row + body[1][0]).tanh() if body else row
+        for log_p in (head @ features + bias[:, 0])[seen].log_softmax(0):
             (gradient,) = torch.autograd.grad(log_p, w, retain_graph=True)
             expected += log_p.detach().exp() * gradient**2 / len(x)
     torch.testing.assert_close(network.fisher(weights, x, seen), expected)

@@ -4,10 +4,9 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from fclkit.baselines.endtoend.network import ImageClassifier
-from fclkit.baselines.network import Layers
+from fclkit.baselines.network import Layers, cross_entropy_errors
 from fclkit.baselines.trainer import Trainer
 
 MAPS = 3
@@ -53,9 +52,11 @@ def learn(fractals: Fractals, images: int, trainer: Trainer, start: Tensor) -> T
     network = trainer.network
     assert isinstance(network, ImageClassifier)
 
-    def loss(layers: Layers, rows: Tensor, shares: Tensor) -> Tensor:
-        labels = rows[0] % fractals.classes
-        batch = network.augmented(fractals.draw(labels.cpu()).to(start.device))
-        return cross_entropy(network.head(layers, network.features(layers, batch[None]))[0], labels)
+    def gradient(layers: Layers, rows: Tensor, shares: Tensor) -> list[Tensor]:
+        labels = rows % fractals.classes
+        x = network.augmented(fractals.draw(labels[0].cpu()).to(start.device))[None]
+        features = network.features(layers, x)
+        errors = cross_entropy_errors(network.head(layers, features), labels, shares)
+        return network.gradients(layers, x, features, errors)
 
-    return trainer.fit(start, [fractals.classes * images], loss)[0]
+    return trainer.fit(start, [fractals.classes * images], gradient)[0]

@@ -14,7 +14,8 @@ from fclkit.baselines.endtoend.inversion import Encoder, resized
 from fclkit.baselines.endtoend.methods import ImageFedAvg
 from fclkit.baselines.endtoend.network import PIXELS_AT_ONCE, normalised
 from fclkit.baselines.fedavg import Update
-from fclkit.baselines.glfc import GLFC, Lesson, herd
+from fclkit.baselines.glfc import GLFC, Teacher, herd
+from fclkit.baselines.stack import Stack
 from fclkit.method import Client, Round, Setup, setting
 
 PERTURBATION_RATE = 0.2
@@ -55,15 +56,10 @@ class ImageGLFC(ImageFedAvg, GLFC):
             self.pending[client.id] = client  # its rows of this task, without the exemplars
         return noticed
 
-    def lesson(self, x: Any, truth: Tensor) -> Lesson:
+    def teacher_on(self, stack: Stack) -> Teacher:
         """The teacher sees the same augmented batch as the student."""
         layers = self.network.layers(self.teacher["weights"])
-
-        def taught(rows: Tensor, batch: Tensor) -> Tensor:
-            _, logits = self.network.evaluate(layers, batch[0])
-            return logits.sigmoid().where(self.teacher["seen"], truth[rows])
-
-        return taught
+        return lambda rows, batch: self.network.evaluate(layers, batch[0])[1].sigmoid()[None]
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         upload, own = super().upload(client, weights, round), self.pending.pop(client.id, None)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
+import torch
 from pydantic import Field
-from torch import Tensor
 
 from fclkit._utils.checks import Count, NonNegative
 from fclkit.baselines.central import Central
@@ -14,6 +14,7 @@ from fclkit.baselines.endtoend.network import MEAN, STD, ImageClassifier, ImageT
 from fclkit.baselines.ewc import EWC
 from fclkit.baselines.fedavg import FedAvg
 from fclkit.baselines.fedprox import FedProx
+from fclkit.baselines.stack import Stack
 from fclkit.baselines.trainer import Trainer
 from fclkit.method import Client, Setup, setting
 
@@ -48,6 +49,10 @@ class ImageFedAvg(FedAvg):
     def standardised(self, x: Any) -> Any:
         return x  # batch by batch, in the network
 
+    def stacked(self, clients: Sequence[Client]) -> Stack:
+        """With every class in its own place, as the head is a tiny part of the work."""
+        return Stack(clients, torch.ones_like(self.seen)[None])
+
 
 @dataclass(eq=False, kw_only=True)
 class ImageFedProx(ImageFedAvg, FedProx):
@@ -60,12 +65,4 @@ class ImageCentral(ImageFedAvg, Central):
 
 @dataclass(eq=False, kw_only=True)
 class ImageEWC(ImageFedAvg, EWC):
-    """The Fisher information costs more than an epoch, so it waits until the task is over."""
-
     label = "FedAvg+EWC (resnet18)"
-
-    def evidence(self, client: Client, weights: Tensor) -> dict[str, Any]:
-        return {"x": client.x, "seen": self.seen}
-
-    def fisher(self, latest: dict[str, Any]) -> Tensor:
-        return self.network.fisher(latest["anchor"], latest["x"], latest["seen"])

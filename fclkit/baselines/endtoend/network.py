@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -50,15 +51,12 @@ class ImageClassifier(Classifier):
     ) -> None:
         self.body, self.generator = body, generator
         self.augmentation, self.turns = augmentation, turns
-        self.hidden: int = body.num_features  # type: ignore[assignment]
         parameters = {name: tensor.detach() for name, tensor in body.named_parameters()}
         statistics = {name: t for name, t in body.named_buffers() if t.is_floating_point()}
         self.parts = parameters | statistics
+        shapes = [tuple(part.shape) for part in self.parts.values()]
+        super().__init__(body.num_features, turns * classes, shapes)  # type: ignore[arg-type]
         self.trained = 2 + len(parameters)
-        self.shapes = [(self.hidden, turns * classes), (1, turns * classes)]
-        self.shapes += [tuple(part.shape) for part in self.parts.values()]
-        self.sizes = [math.prod(shape) for shape in self.shapes]
-        self.head_size = sum(self.sizes[:2])
 
     def initial(self, generator: torch.Generator) -> Tensor:
         """The head starts at zero, as a random one would send noise into a pretrained body."""
@@ -76,19 +74,28 @@ class ImageClassifier(Classifier):
         changed = self.augmentation(images, self.generator) if self.augmentation else images
         return normalised(changed)
 
-    def features(self, layers: Layers, x: Tensor, training: bool = True) -> Tensor:
-        """In training, BatchNorm updates its statistics in `layers`. One image has none to give."""
-        self.body.train(training and x.shape[1] > 1)
-        parts = {name: t.squeeze(0) for name, t in zip(self.parts, layers[2:], strict=True)}
-        return functional_call(self.body, parts, x[0], tie_weights=False)[None]
+    def features(self, layers: Layers, x: Tensor) -> Tensor:
+        """Recorded for `body_gradients`. BatchNorm updates its statistics in `layers`."""
+        for layer in layers[2 : self.trained]:
+            layer.requires_grad_()
+        with torch.enable_grad():
+            return self._body(layers, x[0], training=x.shape[1] > 1)[None]  # one has no statistics
 
-    def head(self, layers: Layers, features: Tensor) -> Tensor:
-        return torch.baddbmm(layers[1], features, layers[0])
+    def body_gradients(
+        self, layers: Layers, x: Tensor, features: Tensor, errors: Tensor
+    ) -> list[Tensor]:
+        gradients = torch.autograd.grad(features, layers[2 : self.trained], errors)
+        return [gradient.contiguous() for gradient in gradients]
 
     def evaluate(self, layers: Layers, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features, and the logits of the upright turn, for a batch that is normalised already."""
-        features = self.features(layers, images[None], training=False)
-        return features[0], self.head(layers, features)[0, :, :: self.turns]
+        features = self._body(layers, images, training=False)
+        return features, self.head(layers, features[None])[0, :: self.turns].T
+
+    def _body(self, layers: Layers, images: Tensor, training: bool) -> Tensor:
+        self.body.train(training)
+        parts = {name: t.squeeze(0) for name, t in zip(self.parts, layers[2:], strict=True)}
+        return functional_call(self.body, parts, images, tie_weights=False)
 
     @torch.no_grad()
     def outputs(self, weights: Tensor, x: LazyImages) -> tuple[Tensor, Tensor]:
@@ -118,11 +125,9 @@ def normalised(images: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class ImageTrainer(Trainer):
-    def batches(
-        self, rows: range, width: int, device: torch.device
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(self, rows: range, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """As many batches, but of even sizes: padding or a short one would mislead BatchNorm."""
         for _ in range(self.epochs):
-            order = rows.start + torch.randperm(len(rows), generator=self.generator)
-            for batch in order.to(device).tensor_split(math.ceil(len(rows) / width)):
-                yield batch, torch.full(batch.shape, 1 / len(batch), device=device)
+            order = rows.start + torch.randperm(len(rows), generator=self.generator).numpy()
+            for batch in np.array_split(order, math.ceil(len(rows) / width)):
+                yield batch, np.full(len(batch), 1 / len(batch), np.float32)

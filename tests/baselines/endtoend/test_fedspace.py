@@ -12,8 +12,8 @@ def test_each_turn_of_a_class_is_learned_as_its_own_label(started, client, play)
     network, unseen = method.network, client(1, [0, 1] * 4)
     layers = network.layers(method.weights)
     for turn in range(4):
-        turned = normalised(unseen.x[:].rot90(turn, (2, 3)))[None]
-        logits = network.head(layers, network.features(layers, turned, training=False))[0]
+        features, _ = network.evaluate(layers, normalised(unseen.x[:].rot90(turn, (2, 3))))
+        logits = network.head(layers, features[None])[0].T
         assert torch.equal(logits[:, :8].argmax(1), 4 * unseen.y + turn)
         if turn == 0:
             torch.testing.assert_close(method.scores(unseen.x)[:, :2], logits[:, [0, 4]])
@@ -24,10 +24,9 @@ def test_a_replayed_prototype_raises_its_classs_upright_output(started, client, 
     play(method, [client(0, [1] * 4)])
     method.seen = torch.ones(4, dtype=torch.bool)
     layers = method.network.layers(method.network.initial(None))
-    bias = layers[1].requires_grad_()
-    rows = torch.arange(4)[None]
-    method.loss([client(0, [2] * 4)])(layers, rows, torch.zeros(1, 4)).backward()
-    assert (bias.grad.flatten() < 0).nonzero().tolist() == [[4]]
+    gradient = method.gradient(method.stacked([client(0, [2] * 4)]))
+    at_bias = gradient(layers, torch.arange(4)[None], torch.zeros(1, 4))[1]
+    assert (at_bias.flatten() < 0).nonzero().tolist() == [[4]]
 
 
 def test_pre_training_learns_its_fractals(started):
@@ -46,8 +45,8 @@ def test_pre_training_learns_its_fractals(started):
 def test_pre_training_changes_the_body_once_before_the_first_round(started, client, play):
     method = started("fedspace", fractal_classes=4, fractal_images=6)
     before, head, starts = method.weights, method.network.head_size, []
-    loss = method.loss
-    method.loss = lambda stack: starts.append(method.weights) or loss(stack)
+    gradient = method.gradient
+    method.gradient = lambda stack: starts.append(method.weights) or gradient(stack)
     play(method, [client(0, [0, 1])])
     after = method.weights
     play(method, [client(0, [0, 1])], index=1)

@@ -24,7 +24,7 @@ def test_a_round_equals_torchs_own_training_and_averaging_with_batchnorm(started
             fit = cross_entropy(head(body(normalised(own.x[:])))[:, :2], own.y)
             (fit + 0.5 / 2 * drift).backward()
             adam.step()
-        parts = [head.weight.T, *parameters[1:], body[1].running_mean, body[1].running_var]
+        parts = [*parameters, body[1].running_mean, body[1].running_var]
         expected += torch.cat([part.detach().flatten() for part in parts]) * len(own.y) / 9
     before = method.weights
     play(method, clients)
@@ -41,9 +41,9 @@ def test_scoring_leaves_the_model_alone_and_ignores_the_rest_of_the_batch(starte
 
 
 def test_batches_are_even_and_hold_each_row_once(started):
-    batches = list(started("fedavg", epochs=1).trainer.batches(range(3, 20), 8, "cpu"))
+    batches = list(started("fedavg", epochs=1).trainer.batches(range(3, 20), 8))
     assert [len(rows) for rows, _ in batches] == [6, 6, 5]
-    assert sorted(torch.cat([rows for rows, _ in batches]).tolist()) == list(range(3, 20))
+    assert sorted(row for rows, _ in batches for row in rows) == list(range(3, 20))
 
 
 def test_sampled_fisher_nears_the_exact_one(started, client, play):
