@@ -19,7 +19,8 @@ def cache_root() -> Path:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Make the folder of `path`, and turn a failure to write into one message."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
@@ -36,7 +37,7 @@ def atomic(path: StrPath) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
-        with _writing(target):
+        with writing(target):
             yield scratch
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -51,7 +52,7 @@ def locked(path: StrPath) -> Iterator[None]:
     """Be the only process at work on `path`. The system frees the lock of a killed one."""
     target = Path(os.path.realpath(path))
     lock = FileLock(target.with_name(f".{target.name}.lock"))
-    with _writing(target):
+    with writing(target):
         try:
             lock.acquire(timeout=5)
         except Timeout:

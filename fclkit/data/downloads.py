@@ -1,19 +1,24 @@
 """Where named datasets lie, and how a missing one is fetched."""
 
+import hashlib
 import os
 import shutil
 import tarfile
-import warnings
+import time
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from fclkit._utils import progress
-from fclkit._utils.files import cache_root, locked
+from fclkit._utils.digests import digest
+from fclkit._utils.files import cache_root, locked, writing
 from fclkit.errors import FclkitError
 
-TIMEOUT_S = 8
+TIMEOUT_S = 30  # of silence, and not of the whole download
+TRIES, PAUSE_S = 3, 1  # for each source, counting only the tries in a row that bring nothing new
+CHUNK = 2**14
+BUSY = (408, 429, 500, 502, 503, 504)  # the answers that are worth another try
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Download:
     md5: str
     unpacks_to: str | None = None  # the one folder in an archive
     folder: str = ""  # below the data root
+    fallbacks: tuple[str, ...] = ()  # other addresses of the very same file
 
     @property
     def file(self) -> Path:
@@ -51,7 +57,7 @@ def fetch(download: Download) -> None:
         file = next(filter(Path.is_file, places), root / download.file)
         if not file.exists():
             _retrieve(download, file)
-        elif _pooch().file_hash(file, "md5") != download.md5:  # pooch would replace the user's file
+        elif _md5(file) != download.md5:
             raise FclkitError(
                 f"{file} is damaged or is another file: its MD5 is not {download.md5}. "
                 f"Delete it, or replace it with {download.url}."
@@ -60,31 +66,83 @@ def fetch(download: Download) -> None:
             _unpack(file, result)
 
 
-def _pooch() -> Any:
-    with warnings.catch_warnings(action="ignore"):  # of widgets, in a notebook without them
-        import pooch
-    pooch.get_logger().setLevel("WARNING")  # it would print the path
-    return pooch
+def _md5(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _retrieve(download: Download, file: Path) -> None:
-    pooch = _pooch()
-    downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_S, chunk_size=2**16)
-    try:
-        pooch.retrieve(
-            download.url, f"md5:{download.md5}", file.name, file.parent, None, downloader
-        )
-    except (OSError, ValueError) as error:
-        cause = "what came has the wrong checksum" if type(error) is ValueError else error
-        raise FclkitError(
-            f"Could not download {download.url} ({cause}). Try again, or fetch that file another "
-            f"way and put it at {roots()[0] / download.file}. FCLKIT_DATA names the folder in "
-            "which datasets are looked for."
-        ) from error
+    """Try the sources in turn. Each has a partial file, so a wrong one cannot spoil another's."""
+    urls = (download.url, *download.fallbacks)
+    partials = {url: file.with_name(f".{file.name}.{digest(url)[:8]}.partial") for url in urls}
+    faults = []
+    with writing(file):
+        for url, partial in partials.items():
+            if fault := _complete(url, partial, download.md5):
+                faults.append(f"{url} ({fault})")
+                continue
+            partial.replace(file)
+            for other in partials.values():
+                other.unlink(missing_ok=True)
+            return
+    raise FclkitError(
+        f"Could not download {' or '.join(faults)}. Try again, which goes on where this stopped, "
+        f"or fetch that file another way and put it at {roots()[0] / download.file}. FCLKIT_DATA "
+        "names the folder in which datasets are looked for."
+    )
+
+
+def _complete(url: str, partial: Path, md5: str) -> str:
+    """Make `partial` the whole file, or say what went wrong. A try that gets further is free."""
+    import requests
+
+    furthest, failures, fault = _size(partial), 0, ""
+    while failures < TRIES:
+        time.sleep(failures * PAUSE_S)
+        is_resumed = partial.exists()
+        try:
+            _append(url, partial)
+        except requests.RequestException as error:
+            fault = str(error)
+            if isinstance(error, requests.HTTPError) and error.response.status_code not in BUSY:
+                break
+            failures = 0 if _size(partial) > furthest else failures + 1
+            furthest = max(furthest, _size(partial))
+            continue
+        if _md5(partial) == md5:
+            return ""
+        partial.unlink()
+        fault, failures = "what came has the wrong checksum", failures + 1
+        if not is_resumed:  # otherwise the earlier bytes may have been at fault
+            break
+    return fault
+
+
+def _append(url: str, partial: Path) -> None:
+    """Ask for the bytes that `partial` lacks. A server may send the whole file instead."""
+    import requests
+
+    headers = {"Range": f"bytes={_size(partial)}-", "Accept-Encoding": "identity"}
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_S) as response:
+        if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and partial.exists():
+            return  # nothing is lacking
+        response.raise_for_status()
+        with partial.open(
+            "ab" if response.status_code == HTTPStatus.PARTIAL_CONTENT else "wb"
+        ) as f:
+            length = response.headers.get("Content-Length", "")
+            total = f.tell() + int(length) if length.isdigit() else None
+            with progress.bar(total, url.rpartition("/")[2], "B", f.tell()) as bar:
+                for chunk in response.iter_content(CHUNK):
+                    bar.update(f.write(chunk))
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Not by pooch, whose unpacking can leave half a folder behind."""
+    """Unpack beside `folder` and then rename, so that an interruption leaves no half of it."""
     progress.note(f"Unpacking {archive.name}.")
     # Newer Pythons warn without a filter, and those before 3.11.4 have none.
     options = (

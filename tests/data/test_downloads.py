@@ -1,10 +1,11 @@
 import hashlib
 import os
+import random
 import shutil
 import socket
 from dataclasses import replace
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 import pytest
@@ -18,6 +19,7 @@ from fclkit.data import downloads, named
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("FCLKIT_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(downloads, "PAUSE_S", 0)
     return tmp_path / "data"
 
 
@@ -101,3 +103,83 @@ def test_a_file_that_is_no_archive_is_kept_as_it_is(served, root):
     (download,) = named.OFFICIAL["imagenet-r"].downloads
     downloads.fetch(replace(download, unpacks_to=None, folder="MNIST/raw"))
     assert (root / "MNIST/raw/r.tar").read_bytes() == served.read_bytes()
+
+
+CONTENT = random.Random(0).randbytes(10 * downloads.CHUNK)
+
+
+class Flaky(BaseHTTPRequestHandler):
+    """Serves CONTENT, and spoils each answer in the way that the server's `script` says next."""
+
+    def do_GET(self):
+        asked = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+        self.server.asked.append((self.path, asked // downloads.CHUNK))
+        action = self.server.script.pop(0) if self.server.script else "good"
+        if isinstance(action, int) or asked == len(CONTENT):
+            self.send_error(action if isinstance(action, int) else 416)
+            return
+        is_whole = action.startswith("whole")
+        body = (
+            b"<html>Sign in</html>"
+            if action == "whole page"
+            else CONTENT[0 if is_whole else asked :]
+        )
+        self.send_response(200 if is_whole else 206)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body[: 2 * downloads.CHUNK] if action.endswith(("cut", "stall")) else body)
+        if action == "stall":
+            self.rfile.read()  # until the client gives up
+
+
+@pytest.fixture
+def flaky(root):
+    """Fetches from a server with this script. Returns each request's path and first chunk."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Flaky) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        first, second = (f"http://127.0.0.1:{server.server_port}/{site}/file" for site in "ab")
+        download = downloads.Download(first, hashlib.md5(CONTENT).hexdigest(), fallbacks=(second,))
+
+        def fetch(*script):
+            server.script, server.asked = list(script), []
+            downloads.fetch(download)
+            assert [path.name for path in root.iterdir() if path.suffix != ".lock"] == ["file"]
+            assert (root / "file").read_bytes() == CONTENT
+            return " ".join(f"{path[1]}{chunk}" for path, chunk in server.asked)
+
+        yield fetch
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("script", "requests"),
+    [
+        (["cut"] * 4, "a0 a2 a4 a6 a8"),
+        (["cut", 503, 503], "a0 a2 a2 a2"),
+        (["cut", "whole"], "a0 a2"),
+        (["whole cut"] * 4, "a0 a2 a2 a2 b0"),
+        ([404], "a0 b0"),
+        (["whole page"], "a0 b0"),
+    ],
+)
+def test_a_download_outlasts_a_flaky_server(flaky, script, requests):
+    assert flaky(*script) == requests
+
+
+def test_a_stall_loses_nothing(flaky, monkeypatch):
+    monkeypatch.setattr(downloads, "TIMEOUT_S", 0.5)
+    assert flaky("stall").startswith("a0 a2")
+
+
+@pytest.mark.parametrize(
+    ("kept", "requests"),
+    [(None, "a4"), (CONTENT, "a10"), (bytes(downloads.CHUNK), "a1 a0")],
+    ids=["part", "whole", "damaged"],
+)
+def test_the_next_command_goes_on_where_the_last_one_stopped(flaky, root, kept, requests):
+    with pytest.raises(FclkitError, match=r"a/file \(503.* or .*b/file \(what came"):
+        flaky("cut", "cut", 503, 503, 503, "whole page")
+    (partial_file,) = root.glob(".*.partial")
+    if kept:
+        partial_file.write_bytes(kept)
+    assert flaky() == requests
