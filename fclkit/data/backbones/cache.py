@@ -34,7 +34,7 @@ def features(
     kinds = ("pooled", "blocks") if blocks else ("pooled",)
     first, holds_lock = None, False
     with ExitStack() as stack:
-        bar = stack.enter_context(progress.bar(len(images.items), network.name, "image"))
+        bar = stack.enter_context(progress.bar(len(images.items), network.name, "row"))
         for rows in images.chunks():
             entry = _entry(images.items[rows], made)
             first = first or entry

@@ -1,10 +1,10 @@
-"""Rewrites that make a frozen ResNet faster, and change its output by rounding alone."""
+"""Rewrites that make a frozen network faster, and change its output by rounding alone."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import linear, pad
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
@@ -24,6 +24,25 @@ def use_winograd(resnet: nn.Module) -> None:
         for name, conv in list(parent.named_children()):
             if type(conv) is nn.Conv2d and Winograd.suits(conv):
                 setattr(parent, name, Winograd(conv))
+
+
+def use_onednn(model: nn.Module) -> None:
+    """Run the dense layers in oneDNN, which is nearly twice as fast as MKL on AMD's processors."""
+    if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
+        for parent in list(model.modules()):
+            for name, dense in list(parent.named_children()):
+                if type(dense) is nn.Linear:
+                    setattr(parent, name, OneDnnLinear(dense))
+
+
+class OneDnnLinear(nn.Module):
+    def __init__(self, dense: nn.Linear) -> None:
+        super().__init__()
+        self.weight = dense.weight.detach().to_mkldnn()
+        self.bias = None if dense.bias is None else dense.bias.detach().to_mkldnn()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x.to_mkldnn(), self.weight, self.bias).to_dense()
 
 
 def _evaluation(terms: int) -> Tensor:

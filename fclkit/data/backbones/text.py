@@ -13,6 +13,7 @@ from fclkit._utils import devices
 from fclkit._utils.digests import digest
 from fclkit.data.backbones import transformer
 from fclkit.data.backbones.checkpoints import MINILM, is_for_text, is_on_hub
+from fclkit.data.backbones.speedups import use_onednn
 from fclkit.errors import FclkitError
 
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
@@ -66,6 +67,8 @@ class Encoder:
         }
         if precision != "float32":
             self.description["precision"] = precision
+        elif self._device.type == "cpu":
+            use_onednn(model)
         self._model = model.to(self._device)
 
     def count_cut(self, sentences: list[str]) -> int:
