@@ -1,18 +1,29 @@
-"""From the name of a device to a torch device that exists."""
+"""From the name of a device to one that works, and how exactly it computes."""
 
 import re
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
+from typing import Any
 
 import torch
 
+from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
+
+MEND = "Update the driver, or install a build of torch that supports this card and driver."
+_note_once = cache(note)
 
 
 def resolve(name: str | torch.device) -> torch.device:
-    """`auto` is the first CUDA card if there is one, and otherwise the CPU."""
+    """`auto` is the first CUDA card if it works, and otherwise the CPU."""
     name = str(name)
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if not torch.cuda.device_count():
+            return torch.device("cpu")
+        if fault := _fault("cuda"):
+            _note_once(f"Using the CPU, as the CUDA card does not work ({fault}). {MEND}")
+        return torch.device("cpu" if fault else "cuda")
     if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d?))?", name):
         raise FclkitError(f"Unknown device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
     device = torch.device(name)
@@ -22,9 +33,23 @@ def resolve(name: str | torch.device) -> torch.device:
             f"{torch.cuda.device_count()} CUDA cards. Use device=cpu, or check the card, its "
             "driver and that torch is a CUDA build."
         )
+    if device.type == "cuda" and (fault := _fault(name)):
+        raise FclkitError(
+            f"device={name} was asked for, but torch {torch.__version__} cannot use that card "
+            f"({fault}). {MEND} Or use device=cpu."
+        )
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise FclkitError("device=mps was asked for, but torch sees no Apple GPU. Use device=cpu.")
     return device
+
+
+def _fault(card: str) -> str:
+    """Why one small kernel fails, or "". torch also counts cards that are too old for it."""
+    try:
+        torch.ones(1, device=card).item()
+    except Exception as error:  # a failure while CUDA starts is not always a RuntimeError
+        return re.split(r"\. |\n", str(error))[0] or type(error).__name__
+    return ""
 
 
 def for_float64(name: str | torch.device) -> torch.device:
@@ -41,10 +66,38 @@ def synchronize(device: torch.device) -> None:
         torch.mps.synchronize()
 
 
-def computing_in(precision: str, device: torch.device) -> AbstractContextManager:
-    """By default cuDNN rounds to TF32, and the cache is shared by all devices."""
-    if precision == "bfloat16":
-        return torch.autocast(device.type, torch.bfloat16)
-    if device.type != "cuda":
-        return nullcontext()
-    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+def deterministic() -> AbstractContextManager[None]:
+    """Have cuDNN use the same deterministic algorithms every time, so that training repeats."""
+    cudnn = torch.backends.cudnn
+    return _overridden((cudnn, "deterministic", True), (cudnn, "benchmark", False))
+
+
+@contextmanager
+def computing_in(precision: str, device: torch.device) -> Iterator[None]:
+    """Compute in `bfloat16` or in true `float32`, whatever the user has set in torch.
+
+    By default cuDNN rounds to TF32, and such features must not enter the cache as float32.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(torch.autocast(device.type, torch.bfloat16, precision == "bfloat16"))
+        backends: Any = torch.backends
+        if hasattr(backends, "fp32_precision"):  # from torch 2.9, where the older flags may raise
+            on_card = backends.cuda.matmul, backends.cudnn.conv
+            on_cpu = backends.mkldnn.matmul, backends.mkldnn.conv
+            kernels = on_card if device.type == "cuda" else on_cpu
+            stack.enter_context(_overridden(*((one, "fp32_precision", "ieee") for one in kernels)))
+        else:
+            stack.enter_context(_overridden((backends.cudnn, "allow_tf32", False)))
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        yield
+
+
+@contextmanager
+def _overridden(*flags: tuple[Any, str, Any]) -> Iterator[None]:
+    """Set each (owner, attribute, value) for the block, and then put the old values back."""
+    with ExitStack() as stack:
+        for owner, name, value in flags:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

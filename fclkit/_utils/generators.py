@@ -19,6 +19,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
     try:
         yield
     finally:
@@ -28,7 +30,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 def states(device: torch.device) -> dict[str, Any]:
     return {
         "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+        "gpu": None if device.type == "cpu" else getattr(torch, device.type).get_rng_state(device),
         "numpy": np.random.get_state(legacy=False),
         "python": random.getstate(),
     }
@@ -36,8 +38,8 @@ def states(device: torch.device) -> dict[str, Any]:
 
 def restore(states: dict[str, Any], device: torch.device) -> None:
     torch.set_rng_state(states["torch"])
-    if states["cuda"] is not None:
-        torch.cuda.set_rng_state(states["cuda"], device)
+    if device.type != "cpu":
+        getattr(torch, device.type).set_rng_state(states["gpu"], device)
     np.random.set_state(states["numpy"])
     version, words, gauss = states["python"]
     random.setstate((version, tuple(words), gauss))  # a checkpoint gives a list

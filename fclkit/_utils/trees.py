@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
+import safetensors.torch
 import torch
 
 from fclkit._utils.files import atomic
@@ -54,17 +54,17 @@ def copied(tree: Any, device: torch.device) -> Any:
 def save(path: Path, tree: Any) -> None:
     """Write safetensors, with the nesting as JSON in the header. Tuples come back as lists."""
     keys: dict[int, str] = {}
-    arrays: dict[str, np.ndarray] = {}
+    tensors: dict[str, torch.Tensor] = {}
 
     def encode(node: Any) -> Any:
-        if isinstance(node, torch.Tensor):
+        if isinstance(node, torch.Tensor | np.ndarray):
             key = keys.setdefault(id(node), str(len(keys)))
-            arrays[key] = node.detach().cpu().contiguous().numpy()
+            # Copies, since safetensors refuses tensors that share memory.
+            if isinstance(node, np.ndarray):
+                tensors[key] = torch.from_numpy(node.copy())
+                return {"array": key}
+            tensors[key] = node.detach().to("cpu", copy=True).contiguous()
             return {"tensor": key}
-        if isinstance(node, np.ndarray):
-            key = keys.setdefault(id(node), str(len(keys)))
-            arrays[key] = np.asarray(node, order="C")
-            return {"array": key}
         if isinstance(node, Mapping):
             return {"items": [[encode(key), encode(value)] for key, value in node.items()]}
         if isinstance(node, list | tuple):
@@ -78,7 +78,7 @@ def save(path: Path, tree: Any) -> None:
 
     header = {"format": str(FORMAT), "tree": json.dumps(encode(tree))}
     with atomic(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(arrays, header))
+        scratch.write_bytes(safetensors.torch.save(tensors, header))
 
 
 def load(path: Path) -> Any:
@@ -90,9 +90,10 @@ def load(path: Path) -> Any:
         return tensors[node["tensor"]] if "tensor" in node else tensors[node["array"]].numpy()
 
     try:
-        with safetensors.safe_open(path, "np") as file:
+        with safetensors.safe_open(path, "pt") as file:
             header = file.metadata() or {}
-            tensors = {key: torch.from_numpy(file.get_tensor(key)) for key in file.offset_keys()}
+            # Copies, since the file is mapped into memory, and the next save replaces it.
+            tensors = {key: file.get_tensor(key).clone() for key in file.offset_keys()}
         current = header["format"] == str(FORMAT)
         return json.loads(header["tree"], object_hook=decode) if current else None
     except (OSError, ValueError, KeyError, safetensors.SafetensorError):

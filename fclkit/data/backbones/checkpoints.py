@@ -193,7 +193,14 @@ def _from_hub(name: str, offline: str = "") -> "nn.Module":
 
 
 def _from_file(name: str, checkpoint: Path) -> "nn.Module":
+    import torch
+
     timm = import_timm()
+    if checkpoint.suffix != ".safetensors" and torch.__version__ < "2.10":  # CVE-2026-24747
+        raise FclkitError(
+            f"torch {torch.__version__} cannot open {checkpoint} safely, as such a file can run "
+            "code before torch 2.10. Update torch, or save the weights as .safetensors."
+        )
     try:
         weights = timm.models.load_state_dict(str(checkpoint), weights_only=True)
     except Exception as error:  # torch.load raises many kinds

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from timm.models import ResNet
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import avg_pool2d
 from torchvision.transforms.functional import normalize
 
 from fclkit._utils import devices
@@ -122,7 +122,7 @@ class Network:
         hooks = [
             self._inner[name].register_forward_hook(
                 lambda _module, _input, out, name=name: inner[name].append(  # type: ignore[misc]
-                    adaptive_avg_pool2d(out.float(), BLOCKS[name][2]).flatten(1)
+                    _averaged(out.float(), BLOCKS[name][2])
                 )
             )
             for name in inner
@@ -146,6 +146,13 @@ class Network:
         images = (torch.from_numpy(decode(item)).to(self._device) for item in items)
         x = normalize(torch.cat([resize(one)[None] for one in images]), mean, std, inplace=True)
         return x.contiguous(memory_format=torch.channels_last)
+
+
+def _averaged(maps: Tensor, side: int) -> Tensor:
+    """Adaptive average pooling to a side of 1 or 2, flattened. MPS's own refuses 7 × 7 to 2 × 2."""
+    window = [-(-length // side) for length in maps.shape[2:]]
+    stride = [max(length // side, 1) for length in maps.shape[2:]]
+    return avg_pool2d(maps, window, stride).expand(-1, -1, side, side).flatten(1)
 
 
 def _weights_hash(model: nn.Module) -> str:

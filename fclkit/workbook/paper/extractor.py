@@ -39,7 +39,8 @@ def extracted(pixels: Dataset, epochs: int, device: str = "auto") -> Dataset:
     checkpoint = path.with_suffix(".checkpoint")
     with locked(path):
         if not (features := trees.load(path)):
-            features = _features(pixels, epochs, devices.resolve(device), checkpoint)
+            with devices.deterministic():
+                features = _features(pixels, epochs, devices.resolve(device), checkpoint)
             trees.save(path, features)
         checkpoint.unlink(missing_ok=True)
     name = f"ResNet-18 from scratch, {epochs} epochs at {shape[-1]} px"

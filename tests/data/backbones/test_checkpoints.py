@@ -40,10 +40,6 @@ def test_others_are_refused(name, message):
 
 def test_a_checkpoint_is_known_by_its_values(weights, small_backbone, tmp_path):
     description = open_network(small_backbone).description
-    wrapped = {"state_dict": {f"module.{key}": value for key, value in weights.items()}}
-    torch.save(wrapped, tmp_path / "w.pth")
-    assert open_network(f"test_resnet:{tmp_path / 'w.pth'}").description == description
-
     save_file(weights, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_bytes(json.dumps({"architecture": "test_resnet"}).encode())
     assert open_network(str(tmp_path)).description == description
@@ -64,6 +60,28 @@ def test_weights_that_do_not_fit_are_refused(weights, tmp_path, fault):
         open_network(f"test_resnet:{tmp_path / 'w.safetensors'}")
 
 
+opens_pickles = pytest.mark.skipif(torch.__version__ < "2.10", reason="needs torch 2.10")
+
+
+@opens_pickles
+def test_a_wrapped_state_dict_is_the_same_checkpoint(weights, small_backbone, tmp_path):
+    wrapped = {"state_dict": {f"module.{key}": value for key, value in weights.items()}}
+    torch.save(wrapped, tmp_path / "w.pth")
+    network = open_network(f"test_resnet:{tmp_path / 'w.pth'}")
+    assert network.description == open_network(small_backbone).description
+
+
+def test_a_torch_with_an_unsafe_unpickler_opens_only_safetensors(
+    weights, small_backbone, tmp_path, monkeypatch
+):
+    torch.save(weights, tmp_path / "w.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1+cu126"))
+    with pytest.raises(FclkitError, match=r"Update torch, or save the weights as \.safetensors"):
+        open_network(f"test_resnet:{tmp_path / 'w.pt'}")
+    assert open_network(small_backbone).name == "test_resnet:small.safetensors"
+
+
+@opens_pickles
 def test_a_checkpoint_can_run_nothing(tmp_path):
     class MakesAFolder:
         def __reduce__(self):

@@ -53,6 +53,24 @@ def test_blocks_are_the_plain_resnets(random_model):
     assert list(network.block_widths.values()) == [block.shape[1] for block in expected]
 
 
+@pytest.mark.parametrize("size", [32, 65])
+def test_blocks_of_any_size_need_no_adaptive_pooling_that_mps_refuses(
+    random_model, monkeypatch, size
+):
+    model, outputs = headless(random_model("resnet18")), []
+    model.layer4[0].register_forward_hook(lambda _module, _input, out: outputs.append(out.clone()))
+    pool = torch._C._nn.adaptive_avg_pool2d
+
+    def as_on_mps(x, side):
+        assert not np.mod(x.shape[2:], side).any()
+        return pool(x, side)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch._C._nn, "adaptive_avg_pool2d", as_on_mps)
+        made = Network(model, "resnet18", "cpu", size=size).extract(list(PIXELS), blocks=True)
+    assert_close(made["blocks"][:, -2048:], adaptive_avg_pool2d(outputs[0], 2).flatten(1))
+
+
 def test_features_that_are_not_finite_are_refused(random_model):
     model = headless(random_model("test_resnet"))
     model.bn1.bias[0] = torch.nan

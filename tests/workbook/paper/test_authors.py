@@ -3,6 +3,7 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
+import torch
 
 import fclkit
 from fclkit import FclkitError, workbook
@@ -71,6 +72,7 @@ def test_a_stopped_extractor_resumes_to_the_same_features_and_learns_from_no_tes
     assert whole.train_x.shape == (16, 512)
 
     def save_and_stop(*arguments, save=trees.save):
+        assert torch.backends.cudnn.deterministic  # on a card, resuming depends on it
         save(*arguments)
         raise KeyboardInterrupt
 
