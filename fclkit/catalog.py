@@ -12,10 +12,7 @@ from typing import Any, Literal
 
 from fclkit._utils.checks import Count, check
 from fclkit.baselines import forms
-from fclkit.baselines.central import Central
 from fclkit.baselines.endtoend.models import MODELS
-from fclkit.baselines.fedmgp.method import FedMGP
-from fclkit.baselines.lwf import LwF
 from fclkit.closed_form import methods as closed_form
 from fclkit.errors import FclkitError, unknown
 from fclkit.fedae.method import FedAE
@@ -25,11 +22,7 @@ from fclkit.method import implements, trait
 METHODS: dict[str, type[Any]] = {
     **closed_form.METHODS,
     "fedae": FedAE,
-    **forms.TUNED,
-    "lwf": LwF,
-    **forms.PAPERS,
-    "central": Central,
-    "fedmgp": FedMGP,
+    **forms.METHODS,
 }
 
 # If a figure cannot show all, the papers' methods go first, and then one of each kind.

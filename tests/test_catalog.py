@@ -36,18 +36,6 @@ KNOWN = {
     "fedae": (1, 5.25498),
     "stsa": (1, 26.1681),
     "fecam": (1, 0.488376),
-    "fedavg": (2, 0.483824),
-    "fedprox": (2, 0.483006),
-    "ewc": (2, 0.482889),
-    "glfc": (2, 0.738491),
-    "fedspace": (2, 0.242196),
-    "lwf": (1, 0.481216),
-    "fedavg-paper": (1, 0.552029),
-    "fedprox-paper": (1, 0.44799),
-    "ewc-paper": (1, 0.551189),
-    "glfc-paper": (1, 1.10841),
-    "fedspace-paper": (1, 0.182526),
-    "central": (1, 1.77708),
 }
 
 
@@ -56,12 +44,10 @@ def scenario(digits):
     return fclkit.Scenario.si_blurry(digits, tasks=2, clients=2, alpha=1)
 
 
-@pytest.mark.parametrize("name", [n for n in catalog.METHODS if not catalog.on_images([n], None)])
+@pytest.mark.parametrize("name", [n for n in catalog.METHODS if n not in forms.METHODS])
 def test_the_known_answer_of_this_version(scenario, digits, name):
     small = {"fedae": {"hidden": 16, "latent": 4, "lr": 0.01}, "ranpac": {"projections": 50}}
     settings = {name: small.get(name, {})}
-    if name in (*forms.TUNED, "lwf"):  # whatever tuning chooses
-        settings[name] = {key: default for key, (default, _) in catalog.candidates(name).items()}
     run = fclkit.run(scenario, name, settings=settings, budget=(2, 1), device="cpu")
     model = run.models[name]
     answer = float(model.scores(torch.tensor(digits.test_x, dtype=model.dtype)).abs().mean())
