@@ -19,7 +19,6 @@ from fclkit.data.splits import held_out
 from fclkit.errors import FclkitError
 
 Parts = dict[str, Images]
-POLYAI = "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/master"
 
 
 @contextmanager
@@ -115,20 +114,23 @@ def _archive(folder: str, read: Callable, rows: int, url: str, md5: str) -> Offi
     return Official(folder, read, rows, (Download(url, md5, unpacks_to=folder),))
 
 
+def _files(folder: str, read: Callable, rows: int, url: str, md5s: dict[str, str]) -> Official:
+    downloads = (Download(f"{url}/{file}", md5, folder=folder) for file, md5 in md5s.items())
+    return Official(folder, read, rows, tuple(downloads))
+
+
 OFFICIAL = {
-    "mnist": Official(
+    "mnist": _files(
         "MNIST/raw",
         _mnist,
         70_000,
-        tuple(
-            Download(f"https://ossci-datasets.s3.amazonaws.com/mnist/{f}", md5, folder="MNIST/raw")
-            for f, md5 in (
-                ("train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
-                ("train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"),
-                ("t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"),
-                ("t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"),
-            )
-        ),
+        "https://ossci-datasets.s3.amazonaws.com/mnist",
+        {
+            "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
+            "t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
+            "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
+        },
     ),
     "cifar10": _archive(
         "cifar-10-batches-py",
@@ -158,17 +160,15 @@ OFFICIAL = {
         "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar",
         "a61312130a589d0ca1a8fca1f2bd3337",
     ),
-    "banking77": Official(
+    "banking77": _files(
         "banking77",
         _banking77,
         13_083,
-        tuple(
-            Download(f"{POLYAI}/banking_data/{file}", md5, folder="banking77")
-            for file, md5 in (
-                ("train.csv", "cec64185f4197906aabce0781ef9a19b"),
-                ("test.csv", "8dcd9dc31b686c75ec1f24bf23c140cb"),
-            )
-        ),
+        "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/master/banking_data",
+        {
+            "train.csv": "cec64185f4197906aabce0781ef9a19b",
+            "test.csv": "8dcd9dc31b686c75ec1f24bf23c140cb",
+        },
     ),
 }
 

@@ -119,7 +119,7 @@ def _unlike_features(x: np.ndarray) -> str:
 def _require_no_row_numbers(data: Dataset) -> None:
     """Columns have no names here, so one is refused only if it does give the labels away."""
     top, y = data.train_x[:100].astype(float), np.concatenate([data.train_y, data.test_y])
-    whole = np.flatnonzero((top == top.round()).all(axis=0)) if top.shape[1] > 1 else []
+    whole = np.flatnonzero((top == top.round()).all(axis=0) & (top.shape[1] > 1))
     codes = np.unique(y, return_inverse=True)[1]
     chance = np.square(np.bincount(codes) / len(y)).sum()  # that two rows have one label
     for at in whole:

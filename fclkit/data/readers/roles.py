@@ -119,7 +119,8 @@ def _judged(sheet: Sheet, options: Options, labelled: bool) -> Roles:
     # A column of file names beside features is left to the user: it may only name the samples.
     if len(pictures) == 1 and not (contents or wanted):
         is_stored = not isinstance(sheet.top[0][pictures[0]], str)
-        contents = [("image", *pictures)] if is_stored or {*rest} <= {*numbering, *pictures} else []
+        if is_stored or {*rest} <= {*numbering, *pictures}:
+            contents = [("image", pictures[0])]
     if contents:
         if len(contents) > 1 or wanted:
             raise FclkitError(
