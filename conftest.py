@@ -40,9 +40,9 @@ def pytest_runtest_setup(item):
         os.environ["FCLKIT_CACHE"] = str(Path(item.config.stash[NOTEBOOK_CACHES], item.path.stem))
         os.environ["FCLKIT_STATE"] = os.environ["FCLKIT_CACHE"]
     if item.get_closest_marker("cuda"):
-        import torch
+        from fclkit._utils import devices
 
-        if not torch.cuda.is_available():
+        if devices.resolve("auto").type != "cuda":
             pytest.skip("needs a CUDA card")
 
 

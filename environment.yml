@@ -10,6 +10,7 @@ dependencies:
   - cloudpickle>=3
   - cryptography>=43
   - filelock>=3.13
+  - huggingface_hub>=0.25
   - hypothesis>=6.100
   - ipykernel>=6.29
   - jinja2>=3.1
@@ -27,7 +28,6 @@ dependencies:
   - papermill>=2.6
   - pillow>=10.3
   - platformdirs>=4.2
-  - pooch>=1.8
   - pyarrow>=16
   - pydantic>=2.9
   - pylatexenc>=2.10
@@ -36,6 +36,7 @@ dependencies:
   - pytest>=8.2,<10
   - pytorch>=2.11
   - pyyaml>=6
+  - requests>=2.32
   - ruff>=0.8
   - safetensors>=0.4.3
   - scikit-learn>=1.6

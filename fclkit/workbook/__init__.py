@@ -22,6 +22,7 @@ from IPython.display import display
 import fclkit
 from fclkit._utils.escaping import markdown_text as text
 from fclkit.data.backbones.checkpoints import check_backbone
+from fclkit.data.screening import for_experiment
 from fclkit.errors import FclkitError, unknown
 from fclkit.reporting.inputs import check_devices
 from fclkit.reporting.notebooks import assignments
@@ -90,6 +91,9 @@ def parameters_of(notebook: str, scope: dict[str, Any]) -> SimpleNamespace:
     Those that are not set take their defaults. The variables of the last run are dropped, so that
     no cell can show an old result after this one, or a later one, has refused its input.
     """
+    if kernel := getattr(get_ipython(), "kernel", None):
+        # After an error, "Run All" skips only the cells that have reached the kernel by then.
+        kernel.stop_on_error_timeout = 1.0
     defaults = DEFAULTS[notebook] | {"output_dir": None}
     given = {name: scope.pop(name) for name in defaults if name in scope}
     cell = next((names for names in map(_assigned, _history()[::-1]) if "output_dir" in names), [])
@@ -172,7 +176,7 @@ def load(p: SimpleNamespace, **further: Any) -> "Dataset":
     chosen = {name: value for name in names if (value := getattr(p, name, None)) is not None}
     if isinstance(p, Parameters):
         p._unused = []
-    return fclkit.load(**chosen | further)
+    return for_experiment(fclkit.load(**chosen | further))
 
 
 def say(markdown: str) -> None:

@@ -132,6 +132,7 @@ def test_every_keyword_of_load_is_a_parameter_of_a_notebook_that_takes_data(name
     keywords = inspect.signature(fclkit.load).parameters
     assert keywords.keys() <= DEFAULTS[name].keys()
     monkeypatch.setattr(fclkit, "load", lambda **given: given)
+    monkeypatch.setattr(workbook, "for_experiment", lambda data: data)
     assert workbook.load(SimpleNamespace(**dict.fromkeys(keywords, 1))).keys() == keywords.keys()
     given = {"ignore": ["a"], "size": 8, "blocks": True, "per_class": 3}
     p = workbook.parameters_of(name, given | {"output_dir": None})

@@ -9,7 +9,6 @@ from sklearn.linear_model import Ridge
 import fclkit
 from fclkit import workbook
 from fclkit.experiment.outcome import Run
-from fclkit.reporting.parameters import DEFAULTS
 from fclkit.scenario import Scenario
 from fclkit.workbook.lessons.theory import EPSILON, distance, one_hot
 from fclkit.workbook.paper.grid import ALPHAS
@@ -103,9 +102,3 @@ def distances(run: Run, pooled: Run) -> pd.DataFrame:
     }
     data = run.scenario.data
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(data.slice and data.title)
-
-
-def has_defaults(p: SimpleNamespace) -> bool:
-    """Only then do we know what the baselines must reach."""
-    usual = DEFAULTS["afcl"]
-    return all(getattr(p, name) == usual[name] for name in usual.keys() - {"device"})

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 import fclkit
 from fclkit import catalog, workbook
 from fclkit.data.dataset import Dataset
 from fclkit.experiment.outcome import Run
+from fclkit.fedae.published import FEDAE_TABLES
 from fclkit.plots import Results
+from fclkit.reporting.parameters import DEFAULTS
 from fclkit.scenario import Scenario
 
 
@@ -31,6 +35,21 @@ def run(p: SimpleNamespace, scenario: Scenario, quick: Sequence[str], slow: Sequ
         usual = [name for name in usual if name != "afcl-recursive" or name in settings]
     methods = p.methods or list(dict.fromkeys(usual))
     return fclkit.run(scenario, methods, settings=settings, model=model, gamma=p.gamma, **how(p))
+
+
+def check_known(notebook: str, p: SimpleNamespace, run: Run, known: Mapping[str, Any]) -> None:
+    """Bound the trained figures, which nbval cannot compare as text. Only the defaults have any."""
+    usual = DEFAULTS[notebook]
+    if any(getattr(p, name) != usual[name] for name in usual.keys() - {"methods", "device"}):
+        workbook.say("These are not the default parameters, so there is nothing to check here.")
+        return
+    for name in filter(run.results.__contains__, known):
+        result = run.results[name]
+        tables = [result["all_seen"][key] for key in FEDAE_TABLES] if "all_seen" in result else []
+        found = np.array([result["accuracy"], *map(np.mean, tables)])
+        workbook.check(
+            f"{name}, points from what is known", abs(found - known[name]).max(), below=2
+        )
 
 
 def score(result: Mapping[str, Any], data: Dataset) -> str:

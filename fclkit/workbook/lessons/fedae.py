@@ -58,14 +58,6 @@ class Experiment:
         self.has_paper = data.title.startswith("cifar100") and len(data.classes) == 100
         self.has_paper &= not data.slice
 
-    @property
-    def has_defaults(self) -> bool:
-        """Only then do we know what FedAE must reach."""
-        p = self.p
-        split = p.dataset, p.floor, p.public, p.per_task, p.participation, self.switches
-        changed = p.methods or p.settings or self.data.slice or p.rounds or p.epochs
-        return split == ("digits", 0.2, None, None, 1, authors.OURS) and not changed
-
     def opening(self, tasks: int) -> Scenario:
         whole = self.scenario
         return replace(whole, train=whole.train[:tasks], test=whole.test[:tasks])
