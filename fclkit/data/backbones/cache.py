@@ -1,9 +1,8 @@
-"""Features on disk, in small entries named by the images, the checkpoint and the preprocessing.
+"""Features on disk, in small entries named by the input, the checkpoint and the preprocessing.
 
 Entries are whole or absent, so an interrupted extraction loses one at most.
 """
 
-import hashlib
 import json
 import time
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fclkit._utils import progress
+from fclkit._utils.digests import sha256
 from fclkit._utils.files import atomic, cache_root, locked
 from fclkit.data.batches import Batch
 from fclkit.data.images import Images, Item, digest
@@ -57,17 +57,16 @@ def features(
 
 
 def _entry(items: list[Item], description: dict[str, str]) -> Path:
-    content = b"".join(digest(item) for item in items)
-    key = hashlib.sha256(json.dumps(description, sort_keys=True).encode() + content).hexdigest()
+    key = sha256([json.dumps(description, sort_keys=True).encode(), *map(digest, items)]).hex()
     return cache_root() / f"features-{FORMAT}" / key[:2] / key[2:40]
 
 
 def _checksum(path: Path, arrays: Arrays) -> np.ndarray:
-    """It covers the name too, so that a sound entry in the wrong place is not believed."""
-    checksum = hashlib.sha256(path.name.encode())
+    """A hash of the arrays and the file's name, so that a misplaced entry is also rejected."""
+    parts = [path.name.encode()]
     for name, array in sorted(arrays.items()):
-        checksum.update(f"{name}{array.dtype.str}{array.shape}".encode() + array.tobytes())
-    return np.frombuffer(checksum.digest(), dtype=np.uint8)
+        parts += [f"{name}{array.dtype.str}{array.shape}".encode(), array.tobytes()]
+    return np.frombuffer(sha256(parts), dtype=np.uint8)
 
 
 def _write(path: Path, arrays: Arrays) -> None:

@@ -1,6 +1,5 @@
 """A frozen model, from images to features."""
 
-import hashlib
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch.nn.functional import avg_pool2d
 from torchvision.transforms.functional import normalize
 
 from fclkit._utils import devices
+from fclkit._utils.digests import sha256
 from fclkit.data.backbones.preprocessing import preprocessor
 from fclkit.data.backbones.speedups import fold_batch_norms, use_winograd
 from fclkit.data.backbones.transformer import Pretrained, weights_hash
@@ -159,8 +159,6 @@ def _weights_hash(model: nn.Module) -> str:
     """A hash of the values, so that the file format of the weights does not matter."""
     if isinstance(model, ClassToken):
         return weights_hash(model)
-    digest = hashlib.sha256()
-    for name, tensor in sorted(model.state_dict().items()):
-        if tensor.is_floating_point():  # BatchNorm's step counters play no part
-            digest.update(name.encode() + tensor.float().numpy().tobytes())
-    return digest.hexdigest()
+    # BatchNorm's step counters play no part.
+    floats = (pair for pair in sorted(model.state_dict().items()) if pair[1].is_floating_point())
+    return sha256(name.encode() + one.float().numpy().tobytes() for name, one in floats).hex()

@@ -1,6 +1,5 @@
 """Load ViT, DINOv2 and other models of `transformers`. Neither it nor torch is imported early."""
 
-import hashlib
 import json
 import re
 import warnings
@@ -13,6 +12,7 @@ from typing import Any
 
 from PIL.Image import Resampling
 
+from fclkit._utils.digests import sha256
 from fclkit.errors import FclkitError
 
 VIT, DINOV2 = "google/vit-base-patch16-224", "facebook/dinov2-small"
@@ -104,8 +104,7 @@ def frozen_model(builder: str, folder: Path, name: str, **options: Any) -> Any:
 
 def weights_hash(model: Any) -> str:
     """A hash of the values alone, since the tensors' names change with transformers' version."""
-    parts = (hashlib.sha256(one.numpy().tobytes()).digest() for one in model.parameters())
-    return hashlib.sha256(b"".join(sorted(parts))).hexdigest()
+    return sha256(sorted(sha256([one.numpy().tobytes()]) for one in model.parameters())).hex()
 
 
 def _folder(name: str) -> Path:
@@ -138,8 +137,7 @@ def _check_folder(folder: Path, name: str) -> str:
 
 def fetch(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
     """The folder in the hub's cache that holds these files of a model."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+    from huggingface_hub import hf_hub_download, list_repo_files, try_to_load_from_cache
 
     # Asking the hub each time would be slow without a network. Its cache also records absence.
     kept = [try_to_load_from_cache(name, file) for file in files]
@@ -151,10 +149,9 @@ def fetch(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path
         for file in optional:
             try:
                 hf_hub_download(name, file)
-            except LocalEntryNotFoundError:  # no answer, which does not mean no such file
-                raise
-            except EntryNotFoundError:
-                continue
+            except Exception:  # the error alone does not tell a missing file from a lost answer
+                if file in list_repo_files(name):
+                    raise
     except Exception as error:  # the hub's client and its HTTP library share no base
         raise FclkitError(
             f"Could not get {name} ({_cause(error)}). Check the name and the network, or copy "

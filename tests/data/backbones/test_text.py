@@ -1,6 +1,8 @@
 import json
 import shutil
+from contextlib import nullcontext
 
+import huggingface_hub
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,6 +118,22 @@ def test_text_and_image_backbones_are_not_mixed_up(folder):
     for name in ("resnet18", "pixels", "facebook/dinov2-small"):
         with pytest.raises(FclkitError, match="no text encoder"):
             text.open_encoder(name)
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_file_that_did_not_come_is_passed_over_only_if_the_hub_has_none(
+    folder, monkeypatch, is_listed
+):
+    def download(name, file):
+        if file == text.MODULES:
+            raise ConnectionError("reset")
+        return str(folder / file)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda _: [text.MODULES] * is_listed)
+    with pytest.raises(FclkitError, match="reset") if is_listed else nullcontext():
+        assert text.open_encoder("lab/encoder").name == "lab/encoder"
 
 
 @given(st.lists(st.integers(1, 9000), min_size=1), st.integers(0, 9000))
