@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from fclkit.estimator import AFCL
     from fclkit.experiment.running import run
     from fclkit.method import Method
-    from fclkit.metrics.paired import compare
     from fclkit.reporting.collect import results
+    from fclkit.reporting.comparing import compare
     from fclkit.scenario import Scenario
-    from fclkit.sweeping import sweep
+    from fclkit.sweeping import sweep, tables
 
 __version__ = "0.3.0"
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "results",
     "run",
     "sweep",
+    "tables",
 ]
 
 # Importing torch takes seconds, which `fclkit --help` should not pay.
@@ -39,11 +40,12 @@ _HOMES = {
     "FclkitError": "errors",
     "Method": "method",
     "Scenario": "scenario",
-    "compare": "metrics.paired",
+    "compare": "reporting.comparing",
     "load": "data.loading",
     "results": "reporting.collect",
     "run": "experiment.running",
     "sweep": "sweeping",
+    "tables": "sweeping",
 }
 
 

@@ -25,7 +25,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from fclkit.metrics import EVALUATIONS, paired
+from fclkit.metrics import EVALUATIONS, repeats
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -203,8 +203,8 @@ def bars(results: Results, metric: str, fmt: str = "{:.1f}", ax: Axes | None = N
 def against(results: pd.DataFrame, x: str, y: str = "accuracy", ax: Axes | None = None) -> Axes:
     """Draw a metric against a parameter: a line for each method, as mean ± deviation over seeds.
 
-    If the results differ in another parameter too, each of its values gets lines of its own. A
-    method's setting that varies must be `x`, or else be filtered to one value.
+    If the results differ in another parameter or setting too, each of its values gets lines of
+    its own.
 
     Parameters
     ----------
@@ -227,8 +227,7 @@ def against(results: pd.DataFrame, x: str, y: str = "accuracy", ax: Axes | None 
     [71.0, 82.0]
     """
     ax = ax or plt.gca()
-    seeds = paired.by_seed(results, y, x)
-    points = seeds.T.agg(["mean", "std"]).T.reset_index(x).dropna(subset=[x, "mean"])
+    points = repeats.along(results, x, y)
     if points[x].dtype == object:  # such as numbers beside "auto"
         points[x] = points[x].astype(str)
     others, drawn = points.index.names[2:], Counter[str]()

@@ -1,4 +1,4 @@
-"""`fclkit.sweep`: `fclkit run` from Python."""
+"""`fclkit.sweep` and `fclkit.tables`: `fclkit run` and `fclkit index` from Python."""
 
 import inspect
 import io
@@ -20,7 +20,7 @@ from fclkit._utils.checks import check
 from fclkit._utils.files import StrPath
 from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
-from fclkit.reporting import collect, notebooks, runner
+from fclkit.reporting import collect, notebooks, records, runner
 from fclkit.reporting.parameters import COLUMN_LISTS, Folder
 from fclkit.reporting.sweep import plan
 from fclkit.workbook.paper import stored
@@ -90,6 +90,36 @@ def sweep(notebook: StrPath, out: StrPath | None = None, **parameters: Any) -> p
     return collect.tidy(frame[[row.method in ran.get(row.run, ()) for row in frame.itertuples()]])
 
 
+def tables(runs: Any, out: StrPath = "reports/local") -> Path:
+    """Store what `fclkit.run` returned, and write the index with its tables and figures.
+
+    Parameters
+    ----------
+    runs : Run or list of Run
+        Those whose scenarios differ only in the seed, or in a saved split, are averaged.
+    out : str or path, default="reports/local"
+        The folder. Runs that are already there stand in the tables too.
+
+    Returns
+    -------
+    Path
+        The index's page. The tables are beside it in `tables/`, as CSV and as LaTeX.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import fclkit
+    >>> run = fclkit.run(fclkit.Scenario.si_blurry(fclkit.load("digits")), ["afcl", "ncm"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     (fclkit.tables(run, folder).parent / "tables/afcl_digits_scores.tex").exists()
+    True
+    """
+    root = Path(check("out", out, Folder))
+    for record in collect.records_of(runs):
+        records.store(root, record)
+    return stored.index(root)
+
+
 def _axis(name: str, value: Any) -> list[Any]:
     if not isinstance(value, list):
         return [value]
@@ -137,6 +167,6 @@ def _as_file(method: type, scratch: str) -> str:
             f"as my_file.py:{name}."
         ) from error
     path = Path(tempfile.mkdtemp(dir=scratch), f"{name}.py")
-    parts = {"pickled": pickled.getvalue()}
-    path.write_text(MODULE.format(path=sys.path, name=name, **parts), encoding="utf-8")
+    source = MODULE.format(path=sys.path, name=name, pickled=pickled.getvalue())
+    path.write_text(source, encoding="utf-8")
     return f"{path}:{name}"

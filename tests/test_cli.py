@@ -26,7 +26,8 @@ p = workbook.parameters(dataset=dataset, alpha=alpha, output_dir=output_dir)
 print("half" + "way", file=sys.stderr)
 workbook.finding(f"Twice alpha is {2 * p.alpha}.")
 record = records.new("experiment", vars(p) | {"methods": methods})
-record["results"] = {method: {"label": method.upper()} for method in methods}
+blank = dict.fromkeys(["data", "split", "method", "code", "settings", "budget", "seed"])
+record["results"] = {method: {"label": method.upper(), "identity": blank} for method in methods}
 _ = records.store(Path(output_dir), record)
 """
 

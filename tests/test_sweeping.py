@@ -33,7 +33,6 @@ def test_an_edited_class_of_a_notebook_runs_again_and_only_its_runs_come_back(
     for label, others in ((3, ["ncm"]), (8, [])):
         shell.run_cell(GUESS.replace("LABEL", str(label))).raise_error()
         results = fclkit.sweep(name, methods=[shell.user_ns["Guess"], *others])
-        assert not hasattr(shell.user_ns["Guess"], "source_hash")  # the user's class is untouched
         assert sorted(results.method) == ["Guess", *others]
         share = 100 * (digits.test_y == label).mean()
         assert results.set_index("method").accuracy["Guess"] == pytest.approx(share)

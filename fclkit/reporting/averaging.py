@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fclkit.catalog import METHODS
-from fclkit.metrics import EVALUATIONS, Evaluation, Metric
-from fclkit.reporting import collect, identity
+from fclkit.metrics import EVALUATIONS, Evaluation, Metric, repeats
+from fclkit.metrics.balance import is_uneven
+from fclkit.reporting import collect, comparing, naming
+from fclkit.reporting.parameters import READING_DEFAULTS
 
 SYMBOLS = {"alpha": "α", "gamma": "γ"}
 MOST_COLUMNS = 6  # of conditions side by side
@@ -29,7 +31,7 @@ class Comparison:
     mean: pd.DataFrame  # of each metric, by row and task
     sd: pd.DataFrame
     shared: str  # the parameters that all runs have
-    repeats: pd.DataFrame  # seeds that ran again, beside the `run_counted` and `accuracy_counted`
+    copies: pd.DataFrame  # seeds that ran again, beside the `run_counted` and `accuracy_counted`
 
     @cached_property
     def first(self) -> Any:
@@ -38,6 +40,14 @@ class Comparison:
     @property
     def evaluation(self) -> Evaluation:
         return EVALUATIONS[self.first.evaluation]
+
+    @cached_property
+    def is_uneven(self) -> bool:
+        return any(map(is_uneven, self.runs.result))
+
+    @cached_property
+    def by_row(self) -> dict[int, comparing.Repeats]:
+        return comparing.by_repeat(self.runs, "row")
 
     @cached_property
     def metrics(self) -> list[Metric]:
@@ -56,7 +66,7 @@ def method_order(method: str) -> tuple[int, str]:
 
 def phrases(values: Mapping[str, Any]) -> dict[str, str]:
     """As in {"alpha": "α=0.1"}."""
-    return {k: f"{SYMBOLS.get(k, k)}={word}" for k, word in identity.words(values).items()}
+    return {k: f"{SYMBOLS.get(k, k)}={word}" for k, word in naming.words(values).items()}
 
 
 def comparisons(frame: pd.DataFrame) -> list[Comparison]:
@@ -67,8 +77,8 @@ def comparisons(frame: pd.DataFrame) -> list[Comparison]:
 def _comparison(frame: pd.DataFrame) -> Comparison:
     runs, shared = _named(collect.last_task(frame))
     runs["row"] = runs.groupby(["condition", "method", "name", "schedule"], sort=False).ngroup()
-    again = runs.duplicated(["row", "seed"])
-    repeats = runs[again].merge(runs[~again], on=["row", "seed"], suffixes=("", "_counted"))
+    again = runs.duplicated(repeat := ["row", *repeats.REPEAT])
+    copies = runs[again].merge(runs[~again], on=repeat, suffixes=("", "_counted"))
     runs = runs[~again]
     rows = runs.drop_duplicates("row").set_index("row").assign(seeds=runs.value_counts("row"))
 
@@ -76,12 +86,22 @@ def _comparison(frame: pd.DataFrame) -> Comparison:
     seeds = frame.merge(runs[["run", "method", "row"]]).groupby(["row", "task"])[names]
     defined = seeds.count().eq(seeds.size(), axis=0)  # undefined for one seed is undefined
     mean, sd = seeds.mean().where(defined), seeds.std().where(defined)
-    return Comparison(runs, rows, mean, sd, shared, repeats)
+    return Comparison(runs, rows, mean, sd, shared, copies)
 
 
 def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """The runs in the tables' order, each with its condition and name; and what they share."""
-    conditions = _conditions(runs)
+    hidden = dict.fromkeys(("dataset", "seed", "split"))
+    values = [
+        own | hidden | {"tasks": tasks}
+        for own, tasks in zip(collect.parameters(runs), runs.tasks, strict=True)
+    ]
+    conditions = pd.DataFrame([phrases(naming.in_order(own)) for own in values], runs.index).fillna(
+        ""
+    )
+    for name, hashes in repeats.unstated(runs, conditions).items():
+        conditions[f".{name}"] = (f"{name} " + hashes).where(hashes != "", "")
+    given = dict(zip(runs.index, values, strict=True))
     usual = conditions.backbone.value_counts(sort=False).idxmax()
     rare = pd.Series("", runs.index)
     # As conditions, the rarer backbones may make a table too wide or gappy. They then name rows.
@@ -92,16 +112,22 @@ def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
 
     differing = conditions.columns[conditions.nunique() > 1]
     condition = _joined(conditions[differing]).replace("", "default") if len(differing) else ""
-    shared = ", ".join(conditions.drop(columns=differing).iloc[0])
+    unsaid = phrases(READING_DEFAULTS).values()
+    shared = ", ".join(w for w in conditions.drop(columns=differing).iloc[0] if w not in unsaid)
     if (rare != "").any():
         shared += " (unless a row names another backbone)"
 
     def order(run: Any) -> list[Any]:
-        given = conditions.loc[run.Index].to_dict() | run.parameters | {"tasks": run.tasks}
-        values = [_rank(given[name]) for name in differing]
-        settings = [(name, _rank(value)) for name, value in sorted(run.settings.items())]
+        own = conditions.loc[run.Index].to_dict() | given[run.Index]
+        settings = [(name, _rank(value)) for name, value in sorted(run.identity.settings.items())]
         method = [method_order(run.method), run.label, rare[run.Index]]
-        return [values, method, settings, run.schedule]
+        return [
+            [_rank(own[name]) for name in differing],
+            method,
+            settings,
+            run.variant,
+            run.schedule,
+        ]
 
     in_order = [run.Index for run in sorted(runs.itertuples(), key=order)]
     return runs.assign(condition=condition, name=_names(runs, rare)).loc[in_order], shared
@@ -111,47 +137,7 @@ def _names(runs: pd.DataFrame, backbones: pd.Series) -> pd.Series:
     """Each method's label, and then whatever differs between that method's runs."""
     taken = ~runs.method.isin(METHODS) & runs.label.isin([m.label for m in METHODS.values()])
     labels = runs.label.mask(taken, runs.label + " (yours)")
-    variants = _variants(runs)
-    differs = variants.groupby([runs.method, runs.label]).transform("nunique") > 1
-    return _joined(pd.concat([labels, backbones, variants.where(differs, "")], axis=1))
-
-
-def _conditions(runs: pd.DataFrame) -> pd.DataFrame:
-    """What each run ran on, in phrases. Hashes appear only where parameters do not explain them."""
-    hidden = {"dataset": None, "seed": None, "fingerprint": None}
-    given = (run.parameters | hidden | {"tasks": run.tasks} for run in runs.itertuples())
-    words = [phrases(identity.other_than(identity.IMPLIED, each)) for each in given]
-    conditions = pd.DataFrame(words, runs.index).fillna("")
-    # A seed may draw the test part too. Its data is then the same rows, cut another way.
-    rows = runs.rows.where(runs.rows != "").groupby(runs.data).transform("first")
-    data = runs.data.groupby(rows.fillna(runs.data)).transform("min")
-    if (data.groupby(runs.backbone).nunique() > 1).any():
-        conditions[".data"] = "data " + data.str[:8]
-    # A table's own client and task columns change the split, and nothing else that is stored.
-    alike = _joined(conditions)
-    splits_of_seed = runs.groupby([alike, "seed"]).split.transform("nunique")
-    unexplained = alike.isin(alike[splits_of_seed > 1])
-    if unexplained.any():
-        conditions[".split"] = ("split " + runs.split.str[:8]).where(unexplained, "")
-    return conditions
-
-
-def _variants(runs: pd.DataFrame) -> pd.DataFrame:
-    """How each method was set up, apart from its budget, in phrases."""
-
-    def settings(run: Any) -> dict[str, str]:
-        values = {name: "None" if value is None else value for name, value in run.settings.items()}
-        if values.get("gamma") == run.parameters.get("gamma"):
-            values.pop("gamma", None)  # the condition names it
-        return phrases(values)
-
-    variants = pd.DataFrame(map(settings, runs.itertuples()), runs.index).sort_index(axis=1)
-    yours = ~runs.method.isin(METHODS)  # an edit to a user's method is as a rule a new method
-    variants[".device"] = "on " + runs.device
-    variants[".file"] = ("from " + runs.file).where(runs.file != "")
-    variants[".code"] = ("code " + runs.code.str[:6]).where(yours)
-    variants[".version"] = ("version " + runs.version).where(yours & (runs.version != ""))
-    return variants.fillna("")
+    return _joined(pd.concat([labels, backbones, repeats.variants(runs)], axis=1))
 
 
 def _joined(words: pd.DataFrame) -> pd.Series:

@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,18 +13,23 @@ from pydantic import FiniteFloat, TypeAdapter
 from fclkit import metrics
 from fclkit._utils.files import StrPath
 from fclkit.errors import FclkitError
-from fclkit.reporting import identity, records
+from fclkit.experiment.identity import Identity, read_right
+from fclkit.reporting import naming, records
 
 NAMES = ["run", "notebook", "method", "label"]
 COSTS = ["runtime_s", "bytes_sent", "bytes_received", "bytes_stored"]
 TRAINING = ["budget", "rounds", "epochs", "device", "hardware", "threads", "settings"]
+# A result's identity, and its test rows, as `fclkit.compare` reads them.
+PAIRING = ["source", "split_hash", "variant", "test_set", "class_rows", "right"]
 
+_IDENTITY = TypeAdapter(Identity)
 _CURVE = TypeAdapter(list[FiniteFloat | None], config={"strict": True})
 
 
 class RunFolder(NamedTuple):
     folder: str  # from the root
     notebook: str
+    title: str  # its parameters in words
     error: str | None = None  # why it failed
 
 
@@ -33,15 +39,15 @@ class Runs(NamedTuple):
     problems: list[str]  # a sentence about each file that could not be used
 
 
-def results(folder: StrPath, *, by_task: bool = False) -> pd.DataFrame:
-    """Read every run under a folder, at any depth.
+def results(folder: Any, *, by_task: bool = False) -> pd.DataFrame:
+    """Read every run under a folder, at any depth, or what `fclkit.run` returned.
 
     Nothing is averaged. A warning names each failed run, and each file that cannot be read.
 
     Parameters
     ----------
-    folder : str or path
-        Where `fclkit run` or `workbook.save` stored the runs.
+    folder : str, path, Run or list of Run
+        Where `fclkit run` or `workbook.save` stored the runs, or the runs themselves.
     by_task : bool
         Give each task its own row, in place of the metrics after the last task.
 
@@ -49,7 +55,7 @@ def results(folder: StrPath, *, by_task: bool = False) -> pd.DataFrame:
     -------
     DataFrame
         A row for each run and method: its names, the run's parameters, the metrics, how it was
-        trained, and its settings. A metric that a result lacks is NaN.
+        trained, its settings, and its identity. A metric that a result lacks is NaN.
 
     Examples
     --------
@@ -66,11 +72,42 @@ def results(folder: StrPath, *, by_task: bool = False) -> pd.DataFrame:
     0  mine/digits_seed=0   afcl     1
     1  mine/digits_seed=0   afcl     2
     """
+    if not isinstance(folder, str | os.PathLike):
+        return tidy(_of_runs(folder), by_task)
     frame, folders, problems = scan(existing(folder))
     problems += [f"{run.folder} failed: {run.error}" for run in folders if run.error is not None]
     for problem in problems:
         warnings.warn(f"Left out: {problem}", stacklevel=2)
     return tidy(frame, by_task)
+
+
+def records_of(runs: Any) -> list[records.RunRecord]:
+    from fclkit.experiment.outcome import Run  # and so torch
+
+    runs = list(runs) if isinstance(runs, Iterable) else [runs]
+    if not runs or not all(isinstance(run, Run) for run in runs):
+        raise FclkitError(
+            "Give what fclkit.run returned, a list of such runs, or the DataFrame or the folder "
+            "of a sweep."
+        )
+    return [records.of_run(run) for run in runs]
+
+
+def _of_runs(runs: Any) -> pd.DataFrame:
+    numbered = enumerate(records_of(runs), 1)
+    frame = pd.DataFrame(row for at, record in numbered for row in _rows(f"run {at}", record))
+    # A built-in dataset is known by its name. In one process, other bytes mean that it was edited.
+    edited = frame.groupby(["source", "split_hash", "seed"]).fingerprint.transform("nunique") > 1
+    return frame.assign(source=frame.source.mask(edited, frame.fingerprint))
+
+
+def parameters(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each row's conditions. One that only other rows state has its default."""
+    names = dict.fromkeys(name for own in frame.parameters for name in own)
+    return [
+        {name: own.get(name, defaults.get(name)) for name in names}
+        for own, defaults in zip(frame.parameters, frame.defaults, strict=True)
+    ]
 
 
 def tidy(frame: pd.DataFrame, by_task: bool = False) -> pd.DataFrame:
@@ -80,9 +117,9 @@ def tidy(frame: pd.DataFrame, by_task: bool = False) -> pd.DataFrame:
     frame = (frame if by_task else last_task(frame)).reset_index(drop=True)
 
     every = [name for each in metrics.EVALUATIONS.values() for name in measures(each)]
-    taken = {name: f"parameters.{name}" for name in (*NAMES, *TRAINING, *every, "task")}
-    parameters = pd.DataFrame(list(frame.parameters)).rename(columns=taken)
-    parameters = parameters.fillna(identity.IMPLIED)  # which older results do not state
+    ours = (*NAMES, *TRAINING, *PAIRING, *every, "task")
+    given = pd.DataFrame(parameters(frame)).rename(columns={k: f"parameters.{k}" for k in ours})
+    given["fingerprint"] = frame.fingerprint
     in_words = frame.settings.map(lambda its: " ".join(f"{k}={its[k]}" for k in sorted(its)))
     settings = pd.DataFrame(
         {f"{run.method}.{name}": value for name, value in run.settings.items()}
@@ -90,7 +127,8 @@ def tidy(frame: pd.DataFrame, by_task: bool = False) -> pd.DataFrame:
     )
     measured = frame[_shown(frame, by_task)]
     training = frame[TRAINING].assign(settings=in_words)
-    return pd.concat([frame[NAMES], parameters, measured, training, settings], axis=1)
+    pairing = frame[PAIRING].assign(variant=frame.variant + ", " + frame.effort)
+    return pd.concat([frame[NAMES], given, measured, training, settings, pairing], axis=1)
 
 
 def _shown(frame: pd.DataFrame, by_task: bool) -> list[str]:
@@ -136,12 +174,12 @@ def scan(root: Path) -> Runs:
             path = Path(folder, name)
             try:
                 if name == records.FAILURE:
-                    failure = records.FailureFile.model_validate_json(path.read_bytes())
-                    folders.append(RunFolder(short(folder), failure.notebook, failure.error))
-                    continue
-                record = records.read(path)
-                rows += [row for m in record["results"] for row in _rows(short(folder), record, m)]
-                folders.append(RunFolder(short(folder), record["notebook"]))
+                    record = dict(records.FailureFile.model_validate_json(path.read_bytes()))
+                else:
+                    record = records.read(path) | {"error": None}
+                    rows += _rows(short(folder), record)
+                title = " ".join(naming.title(record, methods=not record.get("results")))
+                folders.append(RunFolder(short(folder), record["notebook"], title, record["error"]))
             except FclkitError as error:
                 problems.append(f"{short(path)}: {error}".replace(f": {path}", ""))
             except Exception:  # whatever one file holds, the others still count
@@ -149,35 +187,58 @@ def scan(root: Path) -> Runs:
     return Runs(pd.DataFrame(rows), folders, problems)
 
 
-def _rows(folder: str, record: records.Record, method: str) -> list[dict[str, Any]]:
+def _rows(folder: str, record: records.RunRecord) -> list[dict[str, Any]]:
+    return [row for method in record["results"] for row in _method_rows(folder, record, method)]
+
+
+def _method_rows(folder: str, record: records.RunRecord, method: str) -> list[dict[str, Any]]:
     stored, given = record["results"][method], record["parameters"]
     data, result = records.Data(**record["data"]), records.Result(**stored)
-    evaluation, budget = metrics.evaluation_of(stored), result.budget
+    identity = _IDENTITY.validate_python(stored["identity"])
+    evaluation, budget = metrics.named(stored["evaluation"]), result.budget
     dataset, tasks = str(given.get("dataset") or data.name), len(result.cumulative_runtime_s)
-    used = {"dataset": dataset, "backbone": data.backbone, "fingerprint": data.fingerprint}
+    used = {"dataset": dataset, "backbone": data.backbone, "seed": given.get("seed", identity.seed)}
+    if (participation := identity.budget["participation"]) != 1:
+        used["participation"] = participation
+    # Rounds matter to a one-shot method only when they decide who is drawn.
+    effort = f"rounds={budget.rounds}, epochs={budget.epochs}"
+    schedule = f"{budget.name} {budget.rounds} × {budget.epochs}"
+    if budget.epochs is None:
+        effort = "" if participation == 1 else f"rounds={budget.rounds}"
+        schedule = "one shot" if participation == 1 else f"one shot, {budget.rounds} draws"
     shared = {
         "run": folder,
         "notebook": record["notebook"],
         "method": method,
         "evaluation": evaluation.name,
         "given": given,
-        "parameters": identity.conditions(record["notebook"], given) | used,
+        "defaults": naming.defaults(record),
+        "parameters": naming.conditions(record, given) | used,
         "dataset": dataset,
-        "data": identity.data_key(record),
+        "identity": identity,
+        "source": identity.data,
+        "split": str(given.get("split") or ""),
+        "split_hash": identity.split,
+        "variant": _variant(identity, result.environment.file, given),
         "by_authors": given.get("protocol") == "authors",
         "validation": given.get("evaluate") == "validation",
-        "seed": str(given.get("seed")),
+        "seed": str(used["seed"]),
         "tasks": tasks,
-        **data.model_dump(include={"backbone", "split", "slice", "from_file", "notes", "rows"}),
-        **result.model_dump(include={"label", "sends", "keeps", "settings"}),
+        **data.model_dump(exclude={"name"}),
+        **result.model_dump(
+            include={"label", "sends", "keeps", "settings", "never_predicted", *PAIRING}
+        ),
         "sources": {name: result.setting_sources[name] for name in result.settings},
         "budget": budget.name,
         "rounds": budget.rounds,
         "epochs": budget.epochs,
-        "schedule": _schedule(budget, given),
+        "effort": effort,
+        "schedule": schedule,
         **result.environment.model_dump(),
         "result": stored,
     }
+    if result.right is not None:
+        read_right(stored)  # a damaged one is better named now
     values = result.model_dump(include={*COSTS, "cumulative_runtime_s"})
     values |= {m.name: m.read(stored) for m in evaluation.metrics if m.fits_a_cell}
     rows = [shared | {"task": task + 1} for task in range(tasks)]
@@ -188,9 +249,14 @@ def _rows(folder: str, record: records.Record, method: str) -> list[dict[str, An
     return rows
 
 
-def _schedule(budget: records.Budget, given: dict[str, Any]) -> str:
-    if budget.epochs is not None:
-        return f"{budget.name} {budget.rounds} × {budget.epochs}"
-    # Rounds matter to a one-shot method only when they decide who is drawn.
-    everyone = given.get("participation", 1) == 1
-    return "one shot" if everyone else f"one shot, {budget.rounds} draws"
+def _variant(identity: Identity, file: str, given: dict[str, Any]) -> str:
+    """The settings and code of a result in words, as in "mu=0.1, version 2"."""
+    from fclkit.catalog import METHODS  # and so torch
+
+    settings = {k: "None" if value is None else value for k, value in identity.settings.items()}
+    if settings.get("gamma") == given.get("gamma"):
+        settings.pop("gamma", None)  # the condition names it
+    words = [f"{name}={word}" for name, word in sorted(naming.words(settings).items())]
+    if identity.method in METHODS:
+        return ", ".join([*words, f"version {identity.code}"])
+    return ", ".join([*words, *([f"from {file}"] if file else []), f"code {identity.code[:6]}"])

@@ -20,7 +20,12 @@ LATEX = r"""%% Needs \usepackage{booktabs}. With graphicx too, a wide table shri
 MARKS = {"best": r"\textbf{", "level": r"\underline{", "": ""}
 MARKED = (
     "Bold is the best, apart from controls that pool the data. Underlined cannot be told from it, "
-    "by a paired 95% interval over seeds. That needs three seeds, and fewer are not tested."
+    "by a 95% interval that is paired by seed and by test row. That needs three seeds, and fewer "
+    "are not tested."
+)
+ROWS_LACKING = (
+    "Results of fclkit 0.2 and earlier are paired by seed alone, as they lack the rows. For them, "
+    "a small lead may not hold on other test rows."
 )
 
 
@@ -43,9 +48,10 @@ def as_latex(table: Table, notes: list[str]) -> str:
     cells = (
         standings.map(MARKS.get)
         + table.shown.map(latex_text)
-        + standings.map(lambda s: "}" * bool(s))
+        + standings.map(lambda standing: "}" if standing else "")
     )
-    notes = [*notes, MARKED] if (standings != "").any(axis=None) else notes
+    if (standings != "").any(axis=None):
+        notes = [*notes, MARKED, *([] if table.has_test_rows else [ROWS_LACKING])]
     if "Condition" in cells:  # to save width, a condition gets a row of its own
         opens = cells.pop("Condition")
         row = rf"\multicolumn{{{cells.shape[1]}}}{{l}}{{\emph{{" + opens + "}} \\\\\n"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fclkit import __version__, catalog
 from fclkit._utils.digests import digest
-from fclkit.reporting import identity, tables
+from fclkit.reporting import naming, tables
 from fclkit.reporting.averaging import MOST_COLUMNS, SYMBOLS, Comparison
 
 WIDTH = 3.3  # inches: one column of a two-column paper
@@ -63,14 +63,14 @@ def charts(comparison: Comparison, stem: str) -> tuple[dict[str, Chart], bool]:
     found = {}
     for rows in drawn:
         condition = rows.condition.iloc[0]
-        ending = condition.replace(", ", "_").translate({ord(v): k for k, v in SYMBOLS.items()})
+        ending = condition.translate({ord(v): k for k, v in SYMBOLS.items()}).split(", ")
         seeds = " or ".join(map(str, sorted(set(rows.seeds))))
         facts = f"Seeds: {seeds}. Budget: {'; '.join(rows.schedule.unique())}."
         for name, (title, axis, panels) in tables.curves(comparison).items():
             caption = ". ".join(filter(None, [title, heading, condition, facts]))
             points = _points(comparison, rows, panels)
             if points["mean"].notna().any():
-                file = identity.safe_name("_".join(filter(None, [stem, name, ending])))
+                file = naming.safe_name(stem, name, *filter(None, ending))
                 found[file] = Chart(title, axis, heading, caption, points)
     return found, len(drawn) < len(conditions)
 

@@ -6,7 +6,7 @@ users' files are safe, and so are their renamed copies of ours.
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,11 +14,18 @@ from urllib.parse import quote
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from fclkit._utils.digests import digest
 from fclkit._utils.escaping import markdown_text
 from fclkit._utils.files import atomic, locked
 from fclkit._utils.progress import note
-from fclkit.reporting import averaging, collect, exports, figures, identity, notebooks, tables
+from fclkit.reporting import (
+    averaging,
+    collect,
+    exports,
+    figures,
+    naming,
+    notebooks,
+    tables,
+)
 
 SUFFIXES = {"tables": (".csv", ".tex"), "figures": (".pdf", ".png")}
 
@@ -44,10 +51,12 @@ class Section:
         self.figures, self.undrawn = figures.charts(comparison, stem)
 
 
-def build_index(folder: Path, planned: Sequence[Mapping[str, Any]] = ()) -> Path:
+def build_index(
+    folder: Path, planned: Callable[[pd.DataFrame], list[Any]] = lambda frame: []
+) -> Path:
     """Write the index of the runs under `folder`, and return the path of its HTML page.
 
-    `planned` holds the rows of the table that says what has been run, and what has not.
+    From the runs' frame, `planned` makes the rows of the table that says what has been run, and what has not.
     """
     root = collect.existing(folder)
     with locked(root / "index.html"):
@@ -62,7 +71,7 @@ def build_index(folder: Path, planned: Sequence[Mapping[str, Any]] = ()) -> Path
             "failed": [run for run in runs.folders if run.error is not None],
             "problems": problems,
             "sections": sections,
-            "planned": planned,
+            "planned": planned(runs.frame),
             "limits": figures.LIMITS,
             "exists": lambda *parts: root.joinpath(*parts).is_file(),
         }
@@ -112,7 +121,7 @@ def _sections(frame: pd.DataFrame) -> list[Section]:
             title, stem = f"{title}, under its authors' protocol", f"{stem}_authors"
         if first.validation:
             title, stem = f"{title}, scored on held-out training data", f"{stem}_validation"
-        stem = identity.safe_name(f"{stem}_{digest(title)[:6]}" if stem in sections else stem)
+        stem = naming.safe_name(*stem.split("_"), *([title] if stem in sections else []))
         sections[stem] = Section(comparison, stem, title)
     return list(sections.values())
 

@@ -1,5 +1,7 @@
 """What a job depends on: checking it before a kernel starts, and knowing if it has changed."""
 
+import ast
+import json
 import os
 import re
 import sys
@@ -11,7 +13,6 @@ from pathlib import Path
 from fclkit._utils.digests import digest
 from fclkit.data.backbones.checkpoints import check_backbone
 from fclkit.data.downloads import roots
-from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
 from fclkit.reporting import records
 from fclkit.reporting.notebooks import COMMITTED, PACKAGE
@@ -63,41 +64,54 @@ def check(jobs: list[NotebookJob], classes: Mapping[str, type] = {}) -> None:
 
 
 def stamp(job: NotebookJob) -> str | None:
-    """A digest of all that the run depends on, or None if that includes a file of the user's."""
-    if not job.notebook.bundled or method_files(job) or records.user_files(job.parameters):
+    """What the report is made from, or None if that includes a file or code of the user's.
+
+    A result's `Identity` is known only once a kernel has loaded the data. This is known before.
+    """
+    computed = ... in job.notebook.defaults.values()
+    if (
+        not job.notebook.bundled
+        or computed
+        or method_files(job)
+        or records.user_files(job.parameters)
+    ):
         return None
-    if ... in job.notebook.defaults.values():  # a default that is computed may be anything
-        return None
-    dataset = job.value("dataset")
-    files = _dataset_digest(dataset) if dataset in NAMES and dataset != "digits" else None
-    if "results" in job.parameters:  # it reads the committed ones
-        paths = sorted(COMMITTED.rglob(records.RESULT))
-        files = digest([path.read_text(encoding="utf-8") for path in paths])
-    parts = [job.notebook.text, repr(job.parameters), files, code_digest(), _versions()]
-    return digest(parts)[:16]
+    cells = [cell["source"] for cell in json.loads(job.notebook.text)["cells"]]
+    data = _dataset_files(job.value("dataset") or "digits")
+    committed = sorted(COMMITTED.rglob(records.RESULT)) if "results" in job.parameters else []
+    evidence = [path.read_text(encoding="utf-8") for path in committed]
+    return digest([cells, job.parameters, data, evidence, library()])[:16]
 
 
 @cache
-def code_digest() -> str:
+def library() -> str:
+    """A hash of what fclkit does, so without comments and docstrings, and of what it runs on."""
     paths = sorted(path for kind in ("py", "json", "html") for path in PACKAGE.rglob(f"*.{kind}"))
-    return digest(sorted(path.read_text(encoding="utf-8") for path in paths))
+    texts = {path: path.read_text(encoding="utf-8") for path in paths}
+    parts = [_code(text) if path.suffix == ".py" else text for path, text in texts.items()]
+    return digest([sorted(parts), sys.version, *map(version, LIBRARIES)])
+
+
+def _code(source: str) -> str:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
+            node
+        ):
+            del node.body[0]
+    return ast.dump(tree)
 
 
 @cache
-def _versions() -> list[str]:
-    return [sys.version, *map(version, LIBRARIES)]
-
-
-@cache
-def _dataset_digest(name: str) -> str:
-    """The sizes and dates of all that is named like the dataset under the data roots."""
+def _dataset_files(dataset: str) -> str:
+    """The names, sizes and dates of all that is named like the dataset under the data roots."""
 
     def letters(text: str) -> str:
         return re.sub(r"[^a-z0-9]", "", text.lower())
 
     files = []
     for top in (top for root in roots() for top in root.glob("*")):
-        if letters(top.name).startswith(letters(name)):
+        if letters(top.name).startswith(letters(dataset)):
             below = os.walk(top, followlinks=True)
             files += [top, *(Path(folder, file) for folder, _, names in below for file in names)]
     stats = ((str(file), file.stat()) for file in files if file.exists())

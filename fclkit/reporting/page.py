@@ -17,7 +17,10 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from fclkit import __version__
-from fclkit.reporting import identity, records
+from fclkit._utils.wording import listing
+from fclkit.metrics.balance import is_uneven
+from fclkit.reporting import naming, records
+from fclkit.reporting.parameters import READING_DEFAULTS
 
 TEMPLATES = Environment(
     loader=PackageLoader("fclkit.reporting", "templates/report"),
@@ -29,7 +32,7 @@ INLINE_AND_STOP = r'<math [^>]*"inline">(?:(?!</math>).)*</math>[.,;:)]+'
 CODE = HtmlFormatter(style="friendly", nobackground=True)
 
 
-def render(notebook: NotebookNode, record: records.Record, earlier: Mapping[str, Any]) -> str:
+def render(notebook: NotebookNode, record: records.RunRecord, earlier: Mapping[str, Any]) -> str:
     """`earlier` holds the results of methods that are in this run, but not in this notebook."""
     title = record["notebook"]
     blocks: list[dict[str, Any]] = []
@@ -58,7 +61,9 @@ def render(notebook: NotebookNode, record: records.Record, earlier: Mapping[str,
     return TEMPLATES.get_template("report.html").render(
         title=markdown(f"# {title}"),
         record=record,
-        parameters=identity.words(identity.other_than(identity.IMPLIED, record["parameters"])),
+        parameters=naming.words(naming.other_than(READING_DEFAULTS, record["parameters"])),
+        uneven=[result for result in record["results"].values() if is_uneven(result)],
+        listing=listing,
         findings=findings,
         headline=headline or figures[-1:],
         earlier=earlier,

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from fclkit._utils import checks
 from fclkit._utils.checks import Count, Share
-from fclkit.data.names import NAMES, check_dataset
+from fclkit.data.names import check_dataset
 from fclkit.data.options import Name, Options
 from fclkit.errors import FclkitError
 from fclkit.scenario.clients import ClientOptions
@@ -93,10 +93,11 @@ _DATA: dict[str, Any] = {
     "per_class": None,
     "blocks": None,
 }
-_DATA |= {
+READING_DEFAULTS = {
     name: None if field.default == () else field.default
     for name, field in Options.model_fields.items()
 }
+_DATA |= READING_DEFAULTS
 _RIDGE = _DATA | {"gamma": 1.0}
 _SPLIT = {"tasks": None, "clients": 5}
 _EXPERIMENT = _RIDGE | {
@@ -188,8 +189,4 @@ def _check_methods(values: Mapping[str, Any]) -> dict[str, Any]:
     model = catalog.check_model(values.get("model"), methods)
     if values.get("settings") is not None:
         checked["settings"] = catalog.check_settings(values["settings"], methods, model)
-    dataset = values.get("dataset", NAMES[0])
-    needy = [f"model={model}"] if model and not methods else catalog.on_images(methods or [], model)
-    if needy and dataset not in NAMES and Path(dataset).is_file():
-        raise catalog.lacks_images(needy[0], Path(dataset).name)
     return checked

@@ -159,7 +159,7 @@ def _on_worker(job: NotebookJob, sources: dict[str, bytes], stop: str, tag: str)
         tell = partial(_tagged, partial(distributed.print, file=sys.stderr), tag)
         tell(f"Running {job}")
         outcome = execute(job, {}, _unwanted(stop), tell)
-    return replace(outcome, code=inputs.code_digest())
+    return replace(outcome, code=inputs.library())
 
 
 def _unwanted(stop: str) -> Callable[[], bool]:

@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -14,14 +16,18 @@ from fclkit._utils.digests import digest
 from fclkit._utils.files import atomic, locked
 from fclkit.data.names import NAMES
 from fclkit.errors import FclkitError
-from fclkit.reporting import identity
+from fclkit.experiment.identity import Identity
+from fclkit.reporting import migration, naming
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from fclkit.experiment.outcome import Run
+
+FORMAT = 2
 RESULT = "result.json"
 FAILURE = "failure.json"
 DAMAGED = "is damaged, or is not fclkit's. Move or delete it, then run again."
 
-Record = dict[str, Any]  # a whole file, as JSON has it
+RunRecord = dict[str, Any]  # a whole file, as JSON has it
 Text = Annotated[str, BeforeValidator(lambda value: str(value or ""))]  # None is none
 
 
@@ -31,12 +37,14 @@ class _Strict(BaseModel):
 
 class FailureFile(_Strict):
     notebook: str
+    parameters: dict[str, Any] = {}
     error: str
 
 
 class ResultFile(_Strict):
     format: int
     notebook: str
+    copy_of: str | None = None
     parameters: dict[str, Any]
     data: dict[str, Any] | None = None
     results: dict[str, dict[str, Any]]
@@ -48,12 +56,9 @@ class Data(_Strict):
     name: str = ""
     backbone: str
     fingerprint: str
-    split: str
     notes: list[str]
     slice: str = ""
     from_file: bool = False
-    table: bool = False
-    rows: str = ""
 
 
 class Budget(_Strict):
@@ -66,9 +71,7 @@ class Environment(_Strict):
     device: str
     hardware: str
     threads: int
-    version: Text = "1"  # of the method. The first results were stored without one.
-    code: Text = ""  # the hash of a user's method
-    file: Text = ""
+    file: Text = ""  # of a user's method
 
 
 class Result(_Strict):
@@ -86,17 +89,48 @@ class Result(_Strict):
     settings: dict[str, Any]
     setting_sources: dict[str, Literal["paper", "tuned", "ours", "yours"]]
     environment: Environment
+    right: str | None = None  # see `identity.rows_right`
+    class_rows: list[int] = []
+    test_set: str = ""
+    never_predicted: list[str] = []
 
 
-def new(notebook: str, parameters: Mapping[str, Any]) -> Record:
-    """The record of a run, as yet without results."""
-    data = None
-    if found := user_files(parameters).get("dataset"):  # two files may have one name
-        data = {"fingerprint": digest(os.path.realpath(found[1]))}
-    stored = without_paths(parameters)
-    return dict(
-        ResultFile(format=FORMAT, notebook=notebook, parameters=stored, data=data, results={})
-    )
+def new(notebook: str, parameters: Mapping[str, Any], run: "Run | None" = None) -> RunRecord:
+    """The record of a notebook's run, with the results of `run` if there is one."""
+    stored, files = without_paths(parameters), user_files(parameters)
+    record = {"format": FORMAT, "notebook": notebook, "parameters": stored}
+    if run is None:  # there is no identity to tell two files of one name apart
+        place = files and {"place": digest([os.path.realpath(path) for _, path in files.values()])}
+        return record | {"data": place or None, "results": {}}
+    if "tasks" in stored:
+        stored["tasks"] = run.scenario.tasks
+    if "methods" in stored:
+        stored["methods"] = stored["methods"] or list(run.results)
+    data = run.scenario.data
+    about = {
+        "name": data.name,
+        **({"slice": data.slice} if data.slice else {}),
+        "backbone": data.backbone,
+        "backbone_s": data.backbone_s,
+        "notes": [*data.notes, *run.scenario.notes],
+        "fingerprint": next(iter(run.results.values()))["environment"]["data"],
+        "table": data.columns is not None,
+        "from_file": bool(files),
+    }
+    return record | {"data": about, "results": run.results}
+
+
+def of_run(run: "Run") -> RunRecord:
+    """The record of a run that no notebook made. Its scenario supplies the parameters."""
+    scenario, identity = run.scenario, next(iter(run.results.values()))["identity"]
+    parameters = {
+        "dataset": scenario.data.name,
+        "tasks": scenario.tasks,
+        "clients": scenario.clients,
+    }
+    parameters |= {"seed": identity["seed"], "participation": identity["budget"]["participation"]}
+    parameters |= scenario.parameters or {"split": identity["split"][:8]}
+    return new(scenario.evaluation.name, parameters, run)
 
 
 def user_files(parameters: Mapping[str, Any]) -> dict[str, tuple[str, Path]]:
@@ -132,42 +166,73 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def read(path: Path) -> Record:
+def read(path: Path) -> RunRecord:
     try:
         record = json.loads(path.read_bytes())
         if record["format"] <= FORMAT:
-            return record | dict(ResultFile.model_validate(record))
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            record |= ResultFile.model_validate(record).model_dump(include={"data"})
+            return migration.upgrade(record) if record["format"] == 1 else record
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise FclkitError(f"{path} {DAMAGED}") from error
     raise FclkitError(f"{path} was written by a newer fclkit. Upgrade fclkit to use it.")
 
 
-def write(path: Path, record: Record) -> None:
+def write(path: Path, record: RunRecord) -> None:
     with atomic(path) as scratch:
         text = json.dumps(record, indent=1, ensure_ascii=False, default=_plain)
         scratch.write_text(text + "\n", encoding="utf-8", errors="replace", newline="\n")
 
 
 @contextmanager
-def joining(root: Path, record: Record) -> Iterator[tuple[Path, Record]]:
-    """Yield the run's folder and `record` with the methods already there; then store that."""
-    home = root / identity.safe_name(record["notebook"])
-    name = identity.folder_name(record["parameters"], joinable=bool(record["results"]))
+def joining(root: Path, record: RunRecord) -> Iterator[tuple[Path, RunRecord]]:
+    """Yield the run's folder and `record` with the methods already there; then store that.
+
+    The folder is named after the parameters, and numbered if that name holds another run.
+    """
+    home = root / naming.safe_name(record["notebook"])
+    name = naming.safe_name(*naming.title(record, methods=not record["results"]))
     with locked(home / "runs"):
-        if (home / name / RESULT).exists():
-            name += identity.suffix(read(home / name / RESULT), record)
-        if (home / name / RESULT).exists():
-            record = _merged(read(home / name / RESULT), record)
-        yield home / name, record
-        write(home / name / RESULT, record)
+        for number in count(1):
+            folder = home / (name if number == 1 else f"{name}_{number}")
+            if not (folder / RESULT).exists():
+                break
+            if _may_join(held := read(folder / RESULT), record):
+                record = _merged(held, record)
+                break
+        yield folder, record
+        write(folder / RESULT, record)
 
 
-def store(root: Path, record: Record) -> Path:
+def _may_join(held: RunRecord, new: RunRecord) -> bool:
+    """Whether both are on the same data, split and seed, and joining them would lose no result."""
+    if not (held["results"] and new["results"]):
+        return held["data"] == new["data"]
+    try:
+        old, now = (
+            {m: Identity(**r["identity"]) for m, r in each["results"].items()}
+            for each in (held, new)
+        )
+    except (KeyError, TypeError):  # a damaged result stays as it is, and the index names it
+        return False
+    draws = {(each.data, each.split, each.seed) for each in (*old.values(), *now.values())}
+    return len(draws) == 1 and all(_replaces(now[name], old[name]) for name in now.keys() & old)
+
+
+def _replaces(new: Identity, old: Identity) -> bool:
+    """A result gives way to its own repeat, and one of ours also to another version of itself."""
+    if (repeat := replace(old, exact=new.exact)) == new:
+        return True
+    from fclkit.catalog import METHODS  # and so torch
+
+    return old.method in METHODS and replace(repeat, code=new.code) == new
+
+
+def store(root: Path, record: RunRecord) -> Path:
     with joining(root, record) as (folder, _):
         return folder
 
 
-def _merged(old: Record, new: Record) -> Record:
+def _merged(old: RunRecord, new: RunRecord) -> RunRecord:
     parameters = dict(new["parameters"])
     if "methods" in parameters and old["results"]:
         both = [*(old["parameters"].get("methods") or []), *(parameters["methods"] or [])]

@@ -13,11 +13,11 @@ from papermill.translators import translate_parameters
 from fclkit._utils.files import atomic
 from fclkit._utils.progress import note
 from fclkit.errors import FclkitError
-from fclkit.reporting import identity, inputs, page, pools, records
+from fclkit.reporting import inputs, naming, page, pools, records
 from fclkit.reporting.kernel import Outcome, tidy
 from fclkit.reporting.sweep import NotebookJob
 
-Stored = tuple[Path, list[str]]  # a run's folder, and the methods that it ran
+Finished = tuple[Path, list[str]]  # a run's folder, and the methods that it ran
 
 
 def run_all(
@@ -59,7 +59,7 @@ def run_all(
         for future in as_completed(running):
             job, stamp, tag = running.pop(future)  # so that its outcome is freed
             outcome = _outcome(future)
-            if outcome.code not in ("", inputs.code_digest()):
+            if outcome.code not in ("", inputs.library()):
                 note(f"{tag} ran on a worker whose fclkit differs from this one.")
                 stamp = None
             failure = _failure_folder(job, root)
@@ -81,7 +81,7 @@ def run_all(
     return len(failures)
 
 
-def _finished(root: Path) -> dict[str | None, Stored]:
+def _finished(root: Path) -> dict[str | None, Finished]:
     stamps = {}
     for path in root.glob(f"*/*/{records.RESULT}"):
         if all(path.with_name(f"report.{kind}").exists() for kind in ("html", "ipynb")):
@@ -98,16 +98,24 @@ def _outcome(future: Future[Outcome]) -> Outcome:
         return Outcome(f"The run was lost: {type(error).__name__}: {error}")
 
 
-def _store(job: NotebookJob, outcome: Outcome, stamp: str | None, root: Path) -> list[Stored]:
+def _blank(job: NotebookJob) -> records.RunRecord:
+    name, original = job.notebook.name, job.notebook.original
+    return records.new(name, job.parameters) | (
+        {} if original in (None, name) else {"copy_of": original}
+    )
+
+
+def _store(job: NotebookJob, outcome: Outcome, stamp: str | None, root: Path) -> list[Finished]:
     """Write the report, and last of all result.json, which marks the run as finished."""
-    blank = records.new(job.notebook.name, job.parameters)
+    blank = _blank(job)
     saved, others = [], {}
     for name, content in sorted(outcome.files.items()):
         if PurePosixPath(name).match(f"*/*/{records.RESULT}"):
             record = json.loads(content)
             # A user's copy of our notebook saves under our name, and may not save all it was given.
             parameters = blank["parameters"] | record["parameters"]
-            saved.append(record | {"notebook": blank["notebook"], "parameters": parameters})
+            names = {key: blank[key] for key in ("notebook", "copy_of") if key in blank}
+            saved.append(record | names | {"parameters": parameters})
         else:
             others[name] = content
     record, *further = saved or [blank]
@@ -135,8 +143,8 @@ def _presentable(notebook: NotebookNode, job: NotebookJob) -> NotebookNode:
 
 
 def _failure_folder(job: NotebookJob, root: Path) -> Path:
-    name = identity.folder_name(records.without_paths(job.parameters))
-    return root / identity.safe_name(job.notebook.name) / f"{name}.failed"
+    name = naming.safe_name(*naming.title(_blank(job), methods=False))
+    return root / naming.safe_name(job.notebook.name) / f"{name}.failed"
 
 
 def _clear_failure(folder: Path) -> None:

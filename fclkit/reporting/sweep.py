@@ -9,7 +9,7 @@ from typing import Any
 
 from fclkit._utils import checks
 from fclkit.errors import FclkitError, unknown
-from fclkit.reporting import arguments, identity, notebooks, parameters, records
+from fclkit.reporting import arguments, naming, notebooks, parameters, records
 from fclkit.reporting.notebooks import Notebook
 
 MAX_RUNS = 10_000
@@ -28,7 +28,7 @@ class NotebookJob:
     @property
     def words(self) -> list[str]:
         """As `fclkit run` takes it."""
-        given = identity.words(records.without_paths(self.given))
+        given = naming.words(records.without_paths(self.given))
         return [self.notebook.name, *(f"{name}={word}" for name, word in given.items())]
 
     def __str__(self) -> str:

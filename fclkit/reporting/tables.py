@@ -1,6 +1,7 @@
 """A comparison's tables and the notes that go with them, in no format yet."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
@@ -13,7 +14,9 @@ from fclkit._utils import wording
 from fclkit.baselines import forms
 from fclkit.catalog import METHODS
 from fclkit.fedae import published
-from fclkit.metrics import Metric, paired
+from fclkit.metrics import Metric
+from fclkit.metrics.base import BALANCED
+from fclkit.reporting import comparing, naming
 from fclkit.reporting.averaging import MOST_COLUMNS, Comparison, method_order, phrases
 
 COSTS = {
@@ -22,7 +25,13 @@ COSTS = {
     "bytes_received": "Received (MB)",
     "bytes_stored": "Stored (MB)",
 }
-UNFOLDED = ("accuracy", "average_accuracy", "table7_task_aware", "table7_all_seen")
+UNFOLDED = (
+    "accuracy",
+    "balanced_accuracy",
+    "average_accuracy",
+    "table7_task_aware",
+    "table7_all_seen",
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Stat:
     mean: float
     sd: float = math.nan
     digits: int = 2
-    standing: str = ""  # "best", or "level" if its seeds cannot tell it from the best
+    standing: str = ""  # "best", or "level" if it cannot be told from the best
 
     def __str__(self) -> str:
         numbers = [f"{x:,.{self.digits}f}" for x in (self.mean, self.sd) if not math.isnan(x)]
@@ -57,6 +66,7 @@ class Table:
     prose: bool = False  # its cells wrap
     folded: bool = False  # on GitHub, until it is asked for
     slice: str = ""  # CSV has no title, and says this in a column
+    has_test_rows: bool = True  # whether all its results say which test rows they got right
 
     def __post_init__(self) -> None:
         cells = self.cells.fillna("").reset_index(drop=True)
@@ -87,6 +97,7 @@ def tables(comparison: Comparison) -> list[Table]:
     found.append(_methods(comparison))
     for table in found:
         table.folded = table is not found[0] and table.name not in UNFOLDED
+        table.has_test_rows = comparison.runs.right.notna().all()
         if comparison.first.slice:
             table.slice = comparison.first.slice
             table.title += f", on a slice: {table.slice}"
@@ -109,7 +120,10 @@ def curves(comparison: Comparison) -> dict[str, Curves]:
 
 def _headline(comparison: Comparison) -> list[Metric]:
     metrics = [metric for metric in comparison.metrics if metric.headline]
-    return sorted(metrics, key=lambda metric: metric.shape != "curve")
+    metrics.sort(key=lambda metric: metric.shape != "curve")
+    if comparison.is_uneven:
+        return [BALANCED, *(metric for metric in metrics if metric.name != BALANCED.name)]
+    return metrics
 
 
 def _numbered(comparison: Comparison) -> list[Metric]:
@@ -145,16 +159,15 @@ def _last(comparison: Comparison, metric: str) -> pd.Series:
 def _ranked(comparison: Comparison, metric: Metric) -> pd.Series:
     """The last task's cells, with the best of each condition marked. Pooled controls stand by."""
     cells, rows = _last(comparison, metric.name), comparison.rows
-    seeds = metric.better * comparison.runs.pivot(index="row", columns="seed", values=metric.name)
+    means = metric.better * cells.map(attrgetter("mean"))
     pooled = [name for name, method in METHODS.items() if method.pooled]
-    for _, own in rows[~rows.method.isin(pooled)].groupby("condition"):
-        means = seeds.loc[own.index].mean(axis=1)[
-            [not math.isnan(c.mean) for c in cells[own.index]]
-        ]
-        for row in means.index if len(means) > 1 else ():
-            low, _ = paired.interval((seeds.loc[means.idxmax()] - seeds.loc[row]).dropna())
-            standing = "best" if means[row] == means.max() else "level" * bool(low <= 0)
-            cells[row] = replace(cells[row], standing=standing)
+    for _, own in means[~rows.method.isin(pooled)].dropna().groupby(rows.condition):
+        for row in own.index if len(own) > 1 else ():
+            pair = comparison.by_row[own.idxmax()], comparison.by_row[row]
+            if own[row] == own.max():
+                cells[row] = replace(cells[row], standing="best")
+            elif (gap := comparing.difference(*pair, metric.name)) and gap.low <= 0 <= gap.high:
+                cells[row] = replace(cells[row], standing="level")
     return cells
 
 
@@ -266,7 +279,10 @@ def _with_paper(
 def _methods(comparison: Comparison) -> Table:
     cells = pd.DataFrame(
         {"Method": row.name, "Sends": row.sends, "Keeps": row.keeps}
-        | {words.capitalize(): _settings(row, source) for source, words in wording.SOURCES.items()}
+        | {
+            words.capitalize(): _settings(comparison.by_row[row.Index].values(), source)
+            for source, words in wording.SOURCES.items()
+        }
         for row in _by_method(comparison.rows).itertuples()
     )
     title = "What each method sends and keeps, and where its settings come from"
@@ -277,9 +293,25 @@ def _methods(comparison: Comparison) -> Table:
     return Table("methods", title, cells.drop_duplicates(), [remark], prose=True)
 
 
-def _settings(run: Any, source: str) -> str:
-    chosen = {name: value for name, value in run.settings.items() if run.sources[name] == source}
-    return ", ".join(phrases(chosen).values())
+def _settings(runs: Iterable[Mapping[str, Any]], source: str) -> str:
+    """Those from one source. A search may choose another value at each seed."""
+    values: dict[str, dict[str, None]] = {}
+    for run in runs:
+        chosen = {name: v for name, v in run["settings"].items() if run["sources"][name] == source}
+        for name, word in naming.words(chosen).items():
+            values.setdefault(name, {})[word] = None
+    return ", ".join(phrases({name: " or ".join(own) for name, own in values.items()}).values())
+
+
+def _uneven(runs: pd.DataFrame) -> list[str]:
+    found = [
+        "The classes are uneven, so balanced accuracy, the mean over the classes, comes first."
+    ]
+    for name, own in runs.groupby("name", sort=False).never_predicted:
+        if never := list(dict.fromkeys(own.sum())):
+            when = "" if all(set(its) == set(never) for its in own) else " in some runs"
+            found.append(f"{name} never predicts {wording.listing(never)}{when}.")
+    return found
 
 
 def notes(comparison: Comparison) -> list[str]:
@@ -291,6 +323,8 @@ def notes(comparison: Comparison) -> list[str]:
         " for some seed, as a ratio to 0 is.",
         "A budget is rounds a task × local epochs a round.",
     ]
+    if comparison.is_uneven:
+        found[:0] = _uneven(runs)
     if runs.schedule.str.startswith(("quick", "custom")).any():
         found.append("A quick or custom budget is not the full one.")
     if comparison.first.slice:
@@ -304,13 +338,13 @@ def notes(comparison: Comparison) -> list[str]:
         )
     for note, times in runs.notes.explode().value_counts(sort=False).items():
         found.append(note if times >= len(runs) else f"In some runs: {note}")
-    tuned = [f"{r.label} {words}" for r in runs.itertuples() if (words := _settings(r, "tuned"))]
-    if tuned:
-        found.append(f"Tuned on held-out training data: {'; '.join(dict.fromkeys(tuned))}.")
-    mixed = runs.name[runs.groupby("row").version.transform("nunique") > 1].unique()
-    if len(mixed):
-        found.append(f"Seeds ran on different versions of: {'; '.join(mixed)}.")
-    if len(comparison.repeats):
+    by_label = runs[["settings", "sources"]].groupby(runs.label, sort=False)
+    tuned = {label: _settings(own.to_dict("records"), "tuned") for label, own in by_label}
+    if choices := [f"{label} {words}" for label, words in tuned.items() if words]:
+        found.append(f"Tuned on held-out training data: {'; '.join(choices)}.")
+    if (runs.split != "").any():
+        found.append("Each saved split counts as a seed.")
+    if len(comparison.copies):
         found.append("A seed that ran in several folders counts once.")
     return found
 
@@ -320,6 +354,6 @@ def disagreements(comparison: Comparison) -> list[str]:
     return [
         f"{run.label} in {run.run} repeats the seed of {run.run_counted} with another accuracy "
         f"({run.accuracy:.2f}, not {run.accuracy_counted:.2f}), and is not counted."
-        for run in comparison.repeats.itertuples()
+        for run in comparison.copies.itertuples()
         if not np.isclose(run.accuracy_counted, run.accuracy, equal_nan=True)
     ]

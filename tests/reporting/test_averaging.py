@@ -6,6 +6,7 @@ from fclkit import workbook
 from fclkit.reporting.index import build_index
 
 POOLED = "Pooled accuracy (%)"
+YOURS = {"setting_sources": {"mu": "yours"}}
 
 
 def test_mean_and_sample_deviation_over_seeds(stored, table):
@@ -30,10 +31,10 @@ def test_undefined_for_one_seed_is_undefined(stored, table):
         ({"alpha": 0.2}, "α=0.2"),
         ({"my_own": [1, 2]}, "my_own=[1,2]"),
         ({"preprocessing": "stretch"}, "preprocessing=stretch"),
-        ({"own": {"settings": {"mu": 1.0}}}, "mu=1 "),
-        ({"own": {"settings": {"mu": None}}}, "mu=None"),
+        ({"own": {"settings": {"mu": 1.0}, **YOURS}}, "mu=1 "),
+        ({"own": {"settings": {"mu": None}, **YOURS}}, "mu=None"),
         ({"own": {"budget": {"name": "custom", "rounds": 5, "epochs": 7}}}, "custom 5 × 7"),
-        ({"own": {"environment": {"device": "cuda"}}}, "on cuda"),
+        ({"own": {"environment": {"version": 2}}}, "version 2"),
         ({"data": {"backbone": "vit", "fingerprint": "beef"}}, "backbone=vit |"),
         ({"data": {"fingerprint": "beef", "from_file": True}}, "data beef"),
     ],
@@ -75,6 +76,13 @@ def test_rounding_and_newer_parameters_at_their_defaults_do_not_part_seeds(store
     assert list(table().Seeds) == [2]
 
 
+def test_what_a_search_chose_does_not_part_seeds(stored, table):
+    stored("a")
+    stored("b", seed=1, own={"settings": {"mu": 1.0}, "environment": {"device": "cuda"}})
+    assert list(table().Seeds) == [2]
+    assert list(table("methods").Tuned) == ["mu=0.1 or 1"]
+
+
 def test_a_seed_counts_once_and_a_repeat_that_disagrees_is_named(stored, table, capsys):
     for folder, accuracy in {"first": 40, "same": 40, "other": 45}.items():
         stored(folder, accuracy)
@@ -98,11 +106,10 @@ def test_one_class_name_in_two_files_is_two_methods(stored, table):
 
 
 @pytest.mark.parametrize("edit", [{"code": "f1xed"}, {"version": 2}])
-def test_an_edit_parts_the_seeds_of_a_users_method_but_not_of_ours(stored, table, edit):
-    for method in ("Mine", "fedprox"):
-        stored(f"a{method}", method=method)
-        stored(f"b{method}", method=method, seed=1, own={"environment": edit})
-    assert list(table().Seeds) == [1, 1, 2]
+def test_an_edit_parts_the_seeds_of_a_users_method(stored, table, edit):
+    stored("a", method="Mine")
+    stored("b", method="Mine", seed=1, own={"environment": edit})
+    assert list(table().Seeds) == [1, 1]
 
 
 @pytest.mark.parametrize(("participation", "rows"), [(1.0, 1), (0.5, 2)])

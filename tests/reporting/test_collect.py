@@ -65,7 +65,7 @@ def test_missing_and_empty_folders(tmp_path):
         (lambda text: text.replace("4.0", "Infinity"), "damaged"),
         (lambda text: text.replace('"accuracy": 50', '"accuracy": true'), "damaged"),
         (lambda text: text.replace('"label"', '"evaluation": "later", "label"'), "later"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade"),
+        (lambda text: text.replace('"format": 1', '"format": 3'), "Upgrade"),
     ],
 )
 def test_a_bad_file_is_named_and_the_others_count(stored, tmp_path, spoil, cause):

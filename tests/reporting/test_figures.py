@@ -28,7 +28,7 @@ def test_column_wide_and_the_same_bytes_whatever_the_style_or_date(stored, tmp_p
 
 def test_lines_show_their_own_means_and_differ_without_colour(stored, tmp_path, monkeypatch):
     for mu in range(18):
-        stored(f"{mu}", mu, own={"settings": {"mu": mu}})
+        stored(f"{mu}", mu, own={"settings": {"mu": mu}, "setting_sources": {"mu": "yours"}})
     stored("afcl", 70, method="afcl")
     pages = []
     monkeypatch.setattr(Figure, "savefig", lambda page, *_, **options: pages.append(page))

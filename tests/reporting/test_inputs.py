@@ -23,9 +23,23 @@ def job(write_notebook, as_copy):
 def test_the_stamp_follows_parameters_notebook_and_library(job, monkeypatch):
     stamp = inputs.stamp(job())
     assert stamp == inputs.stamp(job("seed=0")) != inputs.stamp(job("seed=1"))
-    assert stamp != inputs.stamp(replace(job(), notebook=replace(job().notebook, text="edited")))
-    monkeypatch.setattr(inputs, "code_digest", lambda: "edited")
+    assert stamp != inputs.stamp(
+        replace(job(), notebook=replace(job().notebook, text='{"cells": []}'))
+    )
+    monkeypatch.setattr(inputs, "library", lambda: "edited")
     assert stamp != inputs.stamp(job())
+
+
+def test_a_comment_in_the_library_makes_no_report_stale(tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "PACKAGE", tmp_path)
+
+    def library(source):
+        (tmp_path / "a.py").write_text(source, encoding="utf-8")
+        return inputs.library.__wrapped__()
+
+    plain = library("def f():\n    return '# 1'")
+    assert library('"""A."""\n\n# b\ndef f():\n    "C."\n    return "# 1"  # d') == plain
+    assert library("def f():\n    return '# 2'") != plain
 
 
 def test_the_stamp_follows_the_files_of_a_named_dataset(job, tmp_path, monkeypatch):
@@ -34,7 +48,7 @@ def test_the_stamp_follows_the_files_of_a_named_dataset(job, tmp_path, monkeypat
     stamps = set()
     for content in (b"a", b"ab"):
         (tmp_path / "cifar-100-python" / "train").write_bytes(content)
-        inputs._dataset_digest.cache_clear()
+        inputs._dataset_files.cache_clear()
         stamps.add(inputs.stamp(job("dataset=cifar100")))
     assert len(stamps) == 2
 

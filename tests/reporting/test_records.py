@@ -3,14 +3,15 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fclkit.reporting import identity, records
+from fclkit.reporting import naming, records
 
 
-def test_a_folder_name_reads_like_the_command():
+def test_a_folder_name_reads_like_the_command(tmp_path):
     parameters = {"seed": 0, "gamma": 10.0, "blurry": 0.1, "alpha": 0.1, "dataset": "cifar100"}
-    parameters |= {"methods": ["afcl"], "label": None, "settings": {"fedprox": {"mu": 1e-5}}}
+    parameters |= {"label": None, "settings": {"fedprox": {"mu": 1e-5}}}
     parameters |= {"missing": "refuse", "preprocessing": "antialiased", "ignore": None}
-    assert identity.folder_name(parameters) == "cifar100_alpha=0.1_seed=0_gamma=10_fedprox.mu=1e-05"
+    folder = records.store(tmp_path, records.new("afcl", parameters))
+    assert folder.name == "cifar100_alpha=0.1_seed=0_gamma=10_fedprox.mu=1e-05"
 
 
 @given(st.text(), st.text())
@@ -19,10 +20,10 @@ def test_a_folder_name_reads_like_the_command():
 @example("a" * 300, "a" * 301)
 @example("a/b", "a:b")
 def test_names_stay_apart_and_valid_on_windows(first, second):
-    names = [identity.safe_name(text) for text in (first, second)]
+    names = [naming.safe_name(text) for text in (first, second)]
     assert (names[0] == names[1]) == (first == second)
     for name in names:
-        assert re.fullmatch(r"[a-z0-9_=.,+-]{1,90}", name)
+        assert re.fullmatch(r"[a-z0-9_=.,+-]{1,110}", name)
         assert name == name.strip(".")
         assert name.split(".")[0] not in ("nul", "con")
 

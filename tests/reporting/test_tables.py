@@ -61,7 +61,7 @@ def test_notes_tell_of_tuning_and_data(stored, tmp_path, drawn):
 def test_a_result_without_a_version_is_of_the_first(stored, readme, version):
     stored("a")
     stored("b", seed=1, own={"environment": {"version": version, "code": None}})
-    assert ("different versions" in readme()) == (version == 2)
+    assert ("version 1" in readme()) == (version == 2)
 
 
 def test_fedae_in_both_label_spaces_beside_the_paper(stored, table):

@@ -97,6 +97,7 @@ def _fedae() -> Iterator[Cell]:
 
 def _bench() -> Iterator[Cell]:
     closed = [name for name, method in builtins().items() if method.one_shot]
+    closed.remove("afcl-private")  # it has no one setting to stand for it, and 15_privacy sweeps ε
     for seed, alpha in product(SEEDS["bench"], (0.5, 0.1, 0.05)):
         for method in (*closed, *BASELINES, "lwf", "central"):
             yield Cell("bench", "cifar100", method, seed, alpha, tasks=10)

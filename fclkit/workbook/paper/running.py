@@ -6,11 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from fclkit import catalog
+from fclkit._utils import devices
 from fclkit.data import downloads, named
-from fclkit.reporting import identity, notebooks
+from fclkit.reporting import naming, notebooks
 from fclkit.reporting.runner import run_all
 from fclkit.reporting.sweep import NotebookJob, plan
 from fclkit.workbook.paper import stored
@@ -68,7 +67,7 @@ def _reruns(old: Mapping[Cell, Any]) -> list[NotebookJob]:
     """With a run's own parameters, the new results take the place of the old ones."""
     runs = []
     for cells in grouped(old, lambda cell: old[cell].run).values():
-        given = identity.other_than(identity.USUAL, old[cells[0]].given)
+        given = naming.other_than(old[cells[0]].defaults, old[cells[0]].given)
         methods = dict.fromkeys([*(cell.method for cell in cells), *given.get("settings", {})])
         runs.append((cells[0].experiment, given | {"methods": list(methods)}))
     return _plan(runs)
@@ -80,7 +79,7 @@ def _plan(runs: Iterable[tuple[str, dict[str, Any]]]) -> list[NotebookJob]:
 
 
 def _is_stale(cell: Cell, run: Any) -> bool:
-    return run.version != str(catalog.builtins(cell.model)[cell.method].version)
+    return run.identity.code != str(catalog.builtins(cell.model)[cell.method].version)
 
 
 def _by_obstacle(cells: list[Cell], download: bool) -> dict[str | None, list[Cell]]:
@@ -93,7 +92,7 @@ def _by_obstacle(cells: list[Cell], download: bool) -> dict[str | None, list[Cel
                 f"The dataset {cell.dataset} is missing. Put it under FCLKIT_DATA "
                 f"(now {downloads.roots()[0]}), or add --download."
             )
-        if cell.part != "features" and not torch.cuda.is_available():
+        if cell.part != "features" and devices.resolve("auto").type != "cuda":
             return f"part={cell.part} needs a CUDA card."
         return None
 

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Hashable, Iterable, Mapping
-from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import pandas as pd
 
 from fclkit._utils.files import StrPath, atomic
 from fclkit._utils.progress import note
-from fclkit.reporting import collect, identity, notebooks, records
+from fclkit.reporting import collect, naming, notebooks, records
 from fclkit.reporting.index import build_index
 from fclkit.reporting.parameters import DEFAULTS
 from fclkit.workbook.paper import grid
@@ -43,32 +42,32 @@ def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
         return {}
     held: dict[Hashable, tuple[str, str]] = {}
     for run in collect.last_task(frame).itertuples():
-        asked = (run.given.get("settings") or {}).get(run.method, {})
-        changed = any(run.sources.get(name) == "yours" for name in asked)
-        if run.notebook in grid.SEEDS and not run.from_file and not changed:
+        if run.notebook in grid.SEEDS and not run.from_file:
             usual = pd.isna(run.epochs) or run.budget == "full"
             budget = None if usual else (run.rounds, run.epochs)
-            key = _split(run.notebook, run.given), run.method, budget
+            key = _key(run.notebook, run.given, run.method, run.identity.settings, budget)
             held.setdefault(key, (run.run, run.method))
     rows, found = frame.groupby(["run", "method"]).indices, {}
-    split_of = cache(lambda experiment, *given: _split(experiment, dict(given)))
     for cell in cells:
         budget = (ROUNDS, cell.epochs) if cell.epochs else None
-        key = split_of(cell.experiment, *cell.parameters.items()), cell.method, budget
-        if key in held:
+        settings = {"model": cell.model} if cell.model else {}
+        if (key := _key(cell.experiment, cell.parameters, cell.method, settings, budget)) in held:
             found[cell] = frame.iloc[rows[held[key]]]
     return found
 
 
-def _split(experiment: str, given: Mapping[str, Any]) -> Hashable:
-    values = {**DEFAULTS[experiment], **given}
-    conditions = identity.conditions(experiment, values | {"tasks": values["tasks"] or 5})
-    return experiment, identity.folder_name(conditions), values.get("model")
+def _key(
+    experiment: str, given: Mapping[str, Any], method: str, settings: dict[str, Any], budget: Any
+) -> Hashable:
+    """A result's identity, with parameters in place of the hashes that only the data can give."""
+    values = DEFAULTS[experiment] | dict(given)
+    values = naming.conditions({"notebook": experiment}, values | {"tasks": values["tasks"] or 5})
+    return experiment, frozenset(naming.words(values).items()), method, repr(settings), budget
 
 
-def planned(root: Path) -> list[dict[str, Any]]:
+def planned(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """The grid in a few rows: methods share one if they are equally far."""
-    done = find(root, grid.cells())
+    done = _match(frame, grid.cells())
 
     def progress(cells: list[Cell]) -> tuple[int | None, int, int]:
         return cells[0].epochs, sum(cell in done for cell in cells), len(cells)
@@ -106,7 +105,7 @@ def mark(root: Path) -> None:
 def index(folder: Path) -> Path:
     """Build the index of any folder, with the state of the grid if it is meant to hold that."""
     root = collect.existing(folder)
-    return build_index(root, planned(root) if (root / MARK).exists() else [])
+    return build_index(root, planned) if (root / MARK).exists() else build_index(root)
 
 
 def keep_notebook(folder: Path) -> None:

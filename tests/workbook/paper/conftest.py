@@ -7,8 +7,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 import fclkit
-from fclkit import workbook
-from fclkit.reporting import figures, identity
+from fclkit.reporting import figures, records
 from fclkit.workbook.paper import grid, reproduce, running
 from fclkit.workbook.paper.grid import Cell
 
@@ -37,11 +36,10 @@ def ran(monkeypatch, digits, small_grid):
 
     def run_all(jobs, root, size, force, on_stored):
         for job in jobs:
-            p = SimpleNamespace(**job.parameters, output_dir=root)
+            p = SimpleNamespace(**job.parameters)
             log.append((p.seed, p.methods))
             run = fclkit.run(fclkit.Scenario.si_blurry(digits, seed=p.seed), p.methods)
-            workbook.save("afcl", p, run)
-            folder = root / "afcl" / identity.folder_name(job.parameters)
+            folder = records.store(root, records.new("afcl", job.parameters, run))
             cell = new_code_cell(
                 f"methods = {p.methods}", metadata={"tags": ["injected-parameters"]}
             )

@@ -2,6 +2,7 @@ import json
 import shlex
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 from fclkit import FclkitError
@@ -59,8 +60,8 @@ def test_a_saved_edit_changes_neither_what_is_found_nor_what_runs(tmp_path, monk
         assert sweep.from_shell(["afcl"])[0].parameters["blurry"] == 0
 
 
-def test_the_commands_in_the_index_cover_the_grid_once(tmp_path):
-    rows = stored.planned(tmp_path)
+def test_the_commands_in_the_index_cover_the_grid_once():
+    rows = stored.planned(pd.DataFrame())
     parts = [grid.select(shlex.split(row["command"])[2:-1]) for row in rows]
     assert Counter(cell for part in parts for cell in part) == Counter(grid.cells())
     assert {row["done"] for row in rows} == {0}

@@ -24,7 +24,7 @@ def test_it_skips_method_by_method(ran, small_grid, tmp_path):
 
 def test_a_stale_result_is_listed_and_rerun_only_on_request(ran, small_grid, tmp_path, capsys):
     running.run(small_grid, tmp_path)
-    edit(tmp_path, lambda record: record["results"]["ncm"]["environment"].update(version=0))
+    edit(tmp_path, lambda record: record["results"]["ncm"]["identity"].update(code="0"))
     running.run(small_grid, tmp_path)
     assert "seed=0: ncm\n" in capsys.readouterr().out
     assert len(ran) == 2
@@ -33,26 +33,16 @@ def test_a_stale_result_is_listed_and_rerun_only_on_request(ran, small_grid, tmp
     assert ran[2:] == [(0, ["ncm"])]
 
 
-def test_a_result_without_a_version_is_of_the_first(ran, small_grid, tmp_path):
-    running.run(small_grid[:1], tmp_path)
-    edit(tmp_path, lambda record: record["results"]["afcl"]["environment"].pop("version"))
-    running.run(small_grid[:1], tmp_path, stale=True)
-    assert len(ran) == 1
-
-
 @pytest.mark.parametrize(
     "change",
     [
         lambda record: record["parameters"].update(gamma=2),
         lambda record: record["parameters"].update(classes=5),
         lambda record: record["parameters"].update(evaluate="validation"),
-        lambda record: record["parameters"].update(model="resnet18"),
+        lambda record: record["results"]["afcl"]["identity"].update(settings={"model": "resnet18"}),
         lambda record: record["data"].update(from_file=True),
         lambda record: record["results"]["afcl"]["budget"].update(name="quick", epochs=2),
-        lambda record: (
-            record["parameters"].update(settings={"afcl": {"gamma": 2}}),
-            record["results"]["afcl"]["setting_sources"].update(gamma="yours"),
-        ),
+        lambda record: record["results"]["afcl"]["identity"].update(settings={"gamma": 2}),
     ],
 )
 def test_another_run_does_not_fill_a_cell(ran, small_grid, tmp_path, change):
