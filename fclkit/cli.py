@@ -189,7 +189,7 @@ def cache(
     print(cache.clear(words[1:]) if words else cache.report())
 
 
-for command in (commands.client, commands.server, commands.predict):
+for command in commands.COMMANDS:
     app.command()(command)
 
 

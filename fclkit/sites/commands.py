@@ -1,18 +1,31 @@
-"""`fclkit client`, `server` and `predict`. Their imports wait, so that --help is quick."""
+"""The commands of a federation on files. Their imports wait, so that --help is quick."""
 
 import glob
+import inspect
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fclkit.errors import FclkitError
 
+if TYPE_CHECKING:
+    from fclkit.sites.selection import Request
+
 
 def _option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def _text(metavar: str, help: str) -> Any:
+    return Annotated[str | None, _option(metavar, help)]
+
+
+def _switch(flag: str, help: str) -> Any:
+    return Annotated[bool | None, typer.Option(flag, help=help, show_default=False)]
 
 
 Text = str | None
@@ -22,77 +35,93 @@ Data = Annotated[
 SameOrder = Annotated[
     bool, typer.Option("--same-order", help="Columns without names are in the model's order.")
 ]
-# The fields of data.options.Options.
-Label = Annotated[Text, _option("COLUMN", "The label column, if it is not 'label'.")]
-Categories = Annotated[Text, _option("A,B", "Text columns, to be one-hot encoded.")]
-Missing = Annotated[Text, _option("RULE", "For empty cells: refuse, or indicate.")]
-Ignore = Annotated[Text, _option("A,B", "Columns that are no features.")]
-Keep = Annotated[Text, _option("A,B", "Features that look like row numbers.")]
-Role = Annotated[Text, _option("COLUMN", "The column with this role, which is no feature.")]
-Encoding = Annotated[Text, _option("NAME", "A text file's encoding, such as cp1251.")]
-Backbone = Annotated[Text, _option("NAME", "For images: resnet18, another model, or pixels.")]
-Preprocessing = Annotated[Text, _option("NAME", "antialiased, stretch, checkpoint, or JSON.")]
-Size = Annotated[Text, _option("PIXELS", "The side to which images are resized.")]
-Precision = Annotated[Text, _option("TYPE", "Of the backbone: float32 or bfloat16.")]
-Bits = Annotated[Text, _option("NUMBER", "How many bits of 16-bit images the camera used.")]
-Device = Annotated[Text, _option("NAME", "auto, cpu, cuda, cuda:N or mps.")]
+# With ROLES, these are the fields of data.options.Options.
+READING = {
+    "header": _switch("--header/--no-header", "Whether a table's first row names the columns."),
+    "label": _text("COLUMN", "The label column, if it is not 'label'."),
+    "text": _text("COLUMN", "The column of sentences."),
+    "image": _text("COLUMN", "The column of images, as paths or as bytes."),
+    "categories": _text("A,B", "Text columns, to be one-hot encoded."),
+    "missing": _text("RULE", "For empty cells: refuse, or indicate."),
+    "ignore": _text("A,B", "Columns that are no features."),
+    "keep": _text("A,B", "Features that look like row numbers."),
+    "encoding": _text("NAME", "A text file's encoding, such as cp1251."),
+    "backbone": _text("NAME", "For images or sentences: a model's name; or pixels."),
+    "preprocessing": _text("NAME", "antialiased, stretch, checkpoint, or JSON."),
+    "size": _text("PIXELS", "The side to which images are resized."),
+    "precision": _text("TYPE", "Of the backbone: float32 or bfloat16."),
+    "bits": _text("NUMBER", "How many bits of 16-bit images the camera used."),
+    "device": _text("NAME", "auto, cpu, cuda, cuda:N or mps."),
+}
+ROLES = {"part": _text("COLUMN", "The column that says train, test or val.")} | {
+    role: _text("COLUMN", f"The column of {role}s, which is no feature.")
+    for role in ("domain", "client", "task", "group")
+}
+SENDING = {
+    "site": _text("NAME", "This site's name."),
+    "batch": _text("NAME", "A name for these rows, taken once."),
+    "method": _text("NAME", "afcl, afcl-compact, afcl-plus, afcl-plus-light or afcl-private."),
+    "grid": _text("NUMBER", "A bound on the features, for exact sums."),
+    "epsilon": _text("NUMBER", "For afcl-private: the privacy budget ε of each row."),
+    "delta": _text("NUMBER", "For afcl-private: δ, by default 1e-5."),
+    "labels": _text("A,B", "For afcl-private: every class that a row could have."),
+    "min_rows": _text("N", "Each class needs N rows. 1 also turns the leverage test off."),
+    "withhold": _switch("--withhold", "Leave out the rows that the sums would give away."),
+    "only_new": _switch("--only-new", "Leave out the rows of earlier uploads."),
+    "all_new": _switch("--all-new", "Rows that equal earlier ones are other samples."),
+}
 
 
+def _with_flags(flags: dict[str, Any]) -> Callable[[Any], Any]:
+    """Show Typer these flags in place of a command's `**flags`. One that is not given is None."""
+
+    def extended(command: Any) -> Any:
+        *own, _ = inspect.signature(command).parameters.values()
+        kind = inspect.Parameter.KEYWORD_ONLY
+        further = [inspect.Parameter(n, kind, default=None, annotation=a) for n, a in flags.items()]
+        command.__signature__ = inspect.Signature([*own, *further])
+        command.__annotations__ |= flags
+        return command
+
+    return extended
+
+
+@_with_flags(SENDING | READING | ROLES)
+def offer(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="OFFER", help="The .json file to write.")],
+    **flags: Any,
+) -> None:
+    """Offer to take part in a masked round, whose server can read only the total of all sites."""
+    request = _request(data, out, flags, is_masked=True)
+    if out.suffix != ".json":
+        raise FclkitError(f"An offer's name must end in .json, and {out} does not. Add that.")
+
+    from fclkit.sites.client import write_offer
+
+    write_offer(request)
+
+
+@_with_flags(SENDING | READING | ROLES)
 def client(
-    context: typer.Context,
     data: Data,
     out: Annotated[Path, typer.Option(metavar="UPLOAD", help="The file to write.")],
-    site: Annotated[Text, _option("NAME", "This site's name.")] = None,
-    batch: Annotated[Text, _option("NAME", "A name for these rows, taken once.")] = None,
-    method: Annotated[
-        str, _option("NAME", "afcl, afcl-compact, afcl-plus or afcl-plus-light.")
-    ] = "afcl",
-    grid: Annotated[Text, _option("NUMBER", "A bound on the features, for exact sums.")] = None,
-    min_rows: Annotated[
-        int | None,
-        typer.Option(
-            min=1, metavar="N", help="No sum may single out fewer rows. By default at least 5."
-        ),
-    ] = None,
-    withhold: Annotated[
-        bool, typer.Option("--withhold", help="Leave out the rows that a sum would give away.")
-    ] = False,
-    only_new: Annotated[
-        bool, typer.Option("--only-new", help="Leave out the rows of earlier uploads.")
-    ] = False,
-    all_new: Annotated[
-        bool, typer.Option("--all-new", help="Rows that equal earlier ones are other samples.")
-    ] = False,
-    label: Label = None,
-    categories: Categories = None,
-    missing: Missing = None,
-    ignore: Ignore = None,
-    keep: Keep = None,
-    client: Role = None,
-    task: Role = None,
-    group: Role = None,
-    encoding: Encoding = None,
-    backbone: Backbone = None,
-    preprocessing: Preprocessing = None,
-    size: Size = None,
-    precision: Precision = None,
-    bits: Bits = None,
-    device: Device = None,
+    round: Annotated[Path | None, _option("FOLDER", "Mask the sums for these offers.")] = None,
+    without: Annotated[Text, _option("A,B", "The sites that dropped out of the round.")] = None,
+    **flags: Any,
 ) -> None:
     """Sum the training rows of DATA into one site's upload."""
-    names = {"site": _name("--site", site), "batch": _name("--batch", batch)}
-    if batch and not site:
-        raise FclkitError("--batch names one site's rows, so give --site too.")
-    if only_new and all_new:
-        raise FclkitError("--only-new and --all-new contradict each other. Give one.")
+    if without and not round:
+        raise FclkitError("--without names sites of a masked round, so give --round too.")
+    request = _request(data, out, flags, is_masked=round is not None)
 
-    from fclkit.closed_form.recipe import named
-    from fclkit.data.options import Options
-    from fclkit.sites.client import Safeguards, write_upload
+    from fclkit._utils.checks import check
+    from fclkit.data.options import Names
+    from fclkit.sites.client import write_upload
+    from fclkit.sites.offers import Agreement
 
-    options, recipe = Options.checked(**_reading(context)), named(method, None, grid)
-    guards = Safeguards(min_rows, withhold, only_new, all_new)
-    write_upload(data, out.expanduser(), options, recipe, guards, **names)
+    gone = [name.strip() for name in check("--without", without, Names)]
+    write_upload(request, Agreement.read(round.expanduser(), gone) if round else None)
 
 
 def server(
@@ -129,23 +158,12 @@ def server(
     update_model(out, paths, remove, same_order, **settings)
 
 
+@_with_flags(READING)
 def predict(
-    context: typer.Context,
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="From the server or AFCL.save.")],
     data: Data,
     same_order: SameOrder = False,
-    label: Label = None,
-    categories: Categories = None,
-    missing: Missing = None,
-    ignore: Ignore = None,
-    keep: Keep = None,
-    encoding: Encoding = None,
-    backbone: Backbone = None,
-    preprocessing: Preprocessing = None,
-    size: Size = None,
-    precision: Precision = None,
-    bits: Bits = None,
-    device: Device = None,
+    **flags: Any,
 ) -> None:
     """Write a prediction for each row of DATA, as CSV on standard output.
 
@@ -153,14 +171,51 @@ def predict(
     """
     from fclkit.sites.prediction import print_predictions
 
-    print_predictions(model.expanduser(), data, same_order, **_reading(context))
+    print_predictions(model.expanduser(), data, same_order, **_reading(flags))
 
 
-def _reading(context: typer.Context) -> dict[str, Any]:
-    """The options of reading that were given."""
+COMMANDS = (offer, client, server, predict)
+
+
+def _request(data: str, out: Path, flags: dict[str, Any], is_masked: bool) -> "Request":
+    site, batch = _name("--site", flags["site"]), _name("--batch", flags["batch"])
+    if not site and (batch or is_masked):
+        cause = "--batch names one site's rows" if batch else "A round knows each site by its name"
+        raise FclkitError(f"{cause}, so give --site too.")
+    if flags["only_new"] and flags["all_new"]:
+        raise FclkitError("--only-new and --all-new contradict each other. Give one.")
+
+    from fclkit._utils.checks import Count, check
+    from fclkit.closed_form.recipe import named
     from fclkit.data.options import Options
+    from fclkit.sites import noise
+    from fclkit.sites.selection import Request
 
-    given = {name: context.params.get(name) for name in Options.model_fields}
+    recipe = named(flags["method"] or "afcl", None, flags["grid"])
+    privacy, labels = noise.asked_for(recipe, flags["epsilon"], flags["delta"], flags["labels"])
+    if flags["withhold"] and is_masked and not privacy:
+        raise FclkitError(
+            "No site can tell which rows a round's total gives away, so --withhold has nothing to "
+            "go by. Leave it out, and take any row that must stay behind out of the data."
+        )
+    return Request(
+        data=data,
+        out=out.expanduser(),
+        options=Options.checked(**_reading(flags)),
+        recipe=recipe,
+        site=site,
+        batch=batch,
+        min_rows=check("--min-rows", flags["min_rows"], Count | None),
+        **{name: bool(flags[name]) for name in ("withhold", "only_new", "all_new")},
+        is_masked=is_masked,
+        privacy=privacy,
+        labels=labels,
+    )
+
+
+def _reading(flags: dict[str, Any]) -> dict[str, Any]:
+    """The options of reading that were given."""
+    given: dict[str, Any] = {name: flags.get(name) for name in READING | ROLES}
     with suppress(ValueError):  # then it is a name
         given["preprocessing"] = json.loads(given["preprocessing"] or "")
     return {name: value for name, value in given.items() if value is not None}

@@ -4,7 +4,6 @@ Sums do not show whether two uploads have rows in common. So the site keeps a ha
 and a later upload names the earlier ones that it overlaps. A model then takes only one of them.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,31 +16,30 @@ import safetensors.numpy
 from platformdirs import user_state_path
 from safetensors import safe_open
 
-from fclkit._utils.checks import Record
-from fclkit._utils.digests import digest
+from fclkit._utils.checks import Checked
+from fclkit._utils.digests import digest, sha256
 from fclkit._utils.files import atomic
 from fclkit.errors import FclkitError
 from fclkit.sites import stored
-from fclkit.sites.exposure import Least
 
 FOLDER = "sent-1"  # 1 is the format of the files in it
 
 
-def home() -> Path:
+def home(folder: str = FOLDER) -> Path:
     """Not in the cache, which is safe to delete. Only its owner may read it."""
     root = Path(os.environ.get("FCLKIT_STATE") or user_state_path("fclkit")).expanduser()
     try:
-        (root / FOLDER).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / folder).mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise FclkitError(
             f"Could not keep the record of sent rows in {root}: {error.strerror}. Set FCLKIT_STATE "
             "to a private folder that you can write to."
         ) from None
-    return root / FOLDER
+    return root / folder
 
 
 def hashes(values: Iterable[object]) -> np.ndarray:
-    cut = (hashlib.sha256(str(value).encode(errors="replace")).digest()[:8] for value in values)
+    cut = (sha256([str(value).encode(errors="replace")])[:8] for value in values)
     return np.frombuffer(b"".join(cut), np.uint64)
 
 
@@ -56,7 +54,7 @@ def _mixed(numbers: np.ndarray) -> np.ndarray:
     return pd.util.hash_array(numbers.ravel(), categorize=False).reshape(numbers.shape)
 
 
-class Origin(Record):
+class Origin(Checked):
     id: str = ""  # of the upload
     stamp: str = ""  # of its file
     site: str | None
@@ -64,6 +62,7 @@ class Origin(Record):
     out: str
     whole: str  # a hash of all rows of the data, withheld ones too
     is_coarse: bool  # whether every column repeats its values, so that rows can be equal by chance
+    is_private: bool = False  # whether it has noise, so that its rows have spent their ε
 
     @property
     def is_kept(self) -> bool:
@@ -81,7 +80,7 @@ class Rows:
     @classmethod
     def of(cls, rows: np.ndarray, labels: np.ndarray, **origin: object) -> "Rows":
         values = _mixed(rows ^ labels)
-        whole = hashlib.sha256(np.sort(values).tobytes()).hexdigest()
+        whole = sha256([np.sort(values).tobytes()]).hex()
         return cls(Origin.checked(whole=whole, **origin), values, _numbered(values), labels)
 
     def __getitem__(self, kept: np.ndarray) -> "Rows":
@@ -91,8 +90,8 @@ class Rows:
         return np.isin(self.keys, np.concatenate([self.keys[:0], *(one.keys for one in others)]))
 
     def is_of_site(self, other: "Rows") -> bool:
-        """Whether both name their site. Sites of two names are never compared."""
-        return self.origin.site is not None and other.origin.site is not None
+        one, two = self.origin.site, other.origin.site
+        return one is not None and two is not None and one.casefold() == two.casefold()
 
     def overlaps(self, other: "Rows") -> bool:
         """Without a site's name or one file to go by, coarse rows may be equal by chance."""
@@ -101,7 +100,7 @@ class Rows:
             return bool(shared)
         if self.is_of_site(other) or self.origin.data == other.origin.data:
             return True
-        if not self.origin.is_coarse:
+        if not self.origin.is_coarse or self.origin.is_private:
             return True
         # Chance is judged by the repeats within each table, and by dealing all rows out anew.
         repeats = sum(len(one.values) - len(np.unique(one.values)) for one in (self, other))
@@ -110,23 +109,9 @@ class Rows:
         met = np.isin(first, second).sum()
         return bool(shared > 2 + min(2 * repeats, met + 3 * np.sqrt(met)))
 
-    def gives_away(self, other: "Rows", least: Least) -> bool:
-        """Whether this follows `other`, and the difference of the two has too few rows."""
-        one, two = self.origin, other.origin
-        added, gone = self.labels[~self.among([other])], other.labels[~other.among([self])]
-        is_near = any(
-            Path(mine).parent == Path(its).parent
-            for mine, its in ((one.out, two.out), (one.data, two.data))
-        )
-        is_grown = not len(gone) and (is_near or self.is_of_site(other))
-        is_cut = not len(added) and one.data == two.data
-        is_sequel = is_grown or is_cut or (is_near and self.is_of_site(other))
-        sizes = np.unique(np.concatenate([added, gone]), return_counts=True)[1]
-        is_small = (sizes < least.in_class).any() or 0 < sizes.sum() < least.in_all
-        return is_sequel and one.whole != two.whole and bool(is_small)
-
-    def remember(self, upload: str) -> None:
-        stamp = stored.peek(self.origin.out)["stamp"]
+    def remember(self, upload: str, file: Path) -> None:
+        """`upload` is the id of the one in `file`, which is about to move to its place."""
+        stamp = stored.peek(file)["stamp"]
         origin = self.origin.model_copy(update={"id": upload, "stamp": stamp})
         arrays = {"values": self.values, "keys": self.keys, "labels": self.labels}
         with atomic(home() / f"{digest([upload, origin.site, origin.out])[:32]}.rows") as scratch:
@@ -139,10 +124,14 @@ def _numbered(values: np.ndarray) -> np.ndarray:
     return values + pd.Series(values).groupby(values).cumcount().to_numpy(np.uint64)
 
 
-def earlier(site: str | None) -> Iterator[Rows]:
-    """The rows of each upload made here, but for those of sites with another name."""
+def earlier(now: Origin) -> Iterator[Rows]:
+    """The rows of each upload made here that a new one is compared with.
+
+    Sites of two names have rows of their own. But a row's ε is spent under whichever name.
+    """
     for path in sorted(home().glob("*.rows")):
         with safe_open(path, "numpy") as file:
-            origin = Origin(**json.loads(file.metadata()["origin"]))
-            if site is None or origin.site is None or site.casefold() == origin.site.casefold():
-                yield Rows(origin, *map(file.get_tensor, ("values", "keys", "labels")))
+            then = Origin(**json.loads(file.metadata()["origin"]))
+            is_other = now.site and then.site and now.site.casefold() != then.site.casefold()
+            if then.is_private == now.is_private and (now.is_private or not is_other):
+                yield Rows(then, *map(file.get_tensor, ("values", "keys", "labels")))

@@ -1,7 +1,5 @@
 """The uploads in a model, so that each counts once."""
 
-from pathlib import Path
-
 from fclkit._utils.wording import counted
 from fclkit.closed_form.arrangement import fingerprint, signature
 from fclkit.data.names import require_distinct
@@ -16,7 +14,7 @@ class Ledger:
         self.entries = list(model.ledger) if model else []
         self.python_signatures = model.python_signatures if model else []
 
-    def admit(self, path: Path, upload: Upload) -> bool:
+    def admit(self, name: str, upload: Upload) -> bool:
         """Enter the upload, and say whether its rows are new."""
         entry = _entry(upload)
         rounding = ROUNDING if upload.backbone in ("none", "pixels") else BACKBONE_ROUNDING
@@ -33,49 +31,48 @@ class Ledger:
             # A copy may bring the name, or the signature that format 1 did not have.
             names = {"site": entry.site, "batch": entry.batch}
             filled = twin.but(signature=twin.signature or entry.signature)
-            is_free = twin.site is None and not namesake
+            is_free = twin.site is None and not (namesake or twin.round)
             self.entries[self.entries.index(twin)] = filled.but(**names) if is_free else filled
             return False
         if any(is_near(entry.signature, other, rounding) for other in self.python_signatures):
             return False
         if namesake:
-            batch = "without a batch name" if upload.batch is None else f"batch {upload.batch!r}"
+            site, batch = min(entry.batches & namesake.batches)
+            batch = "without a batch name" if batch is None else f"batch {batch!r}"
             raise FclkitError(
-                f"{path} ({counted(entry.rows, 'row')}) is from site {upload.site!r}, {batch}, "
-                f"and so is another upload ({counted(namesake.rows, 'row')}). Rows in both would "
-                "count twice. Send only the new rows, with --only-new and a new --batch."
+                f"{name} is from site {site!r}, {batch}, and so is {_another(namesake)}. Rows in "
+                "both would count twice. Send only the new rows, with --only-new and a new --batch."
             )
         sites = {one.site for one in self.entries if one.site}
         if entry.site and entry.site not in sites:
-            where = f"{path} and the other uploads"
+            where = f"{name} and the other uploads"
             require_distinct([*sites, entry.site], where, "names of sites", known=sites)
         for other in own:
             if (
                 other.site
                 and (other.site, other.rows) == (entry.site, entry.rows)
-                and not other.signature
+                and not (other.signature or other.privacy)
             ):
                 raise FclkitError(
-                    f"{path} has as many rows as an upload of format 1 from the same site, and may "
+                    f"{name} has as many rows as an upload of format 1 from the same site, and may "
                     "have the same ones. Name that upload before it, so that they can be compared."
                 )
-            if other.id in entry.overlaps or entry.id in other.overlaps:
+            if other.ids & {*entry.overlaps} or entry.ids & {*other.overlaps}:
                 raise FclkitError(
-                    f"{path} has rows that are in another upload too ({counted(other.rows, 'row')}"
-                    "), and they would count twice. Make it again with the same --out and "
-                    "--only-new, or --remove the other. If they are other samples that happen to "
-                    "be equal, make it again with --all-new."
+                    f"{name} has rows that are in {_another(other)} too, and they would count "
+                    "twice. Make it again with the same --out and --only-new, or --remove the "
+                    "other. If they are other samples that happen to be equal, use --all-new."
                 )
         self.entries.append(entry)
         return True
 
-    def strike(self, path: Path, upload: Upload) -> None:
+    def strike(self, name: str, upload: Upload) -> None:
         entry = _entry(upload)
         copies = [one for one in self._of_site(entry) if one.id == entry.id]
         if not copies:
             but = ", though another upload with its site and batch is" * bool(self._namesake(entry))
             raise FclkitError(
-                f"{path} is not in the model{but}. Give the very file that was added."
+                f"{name} is not in the model{but}. Give the very file that was added."
             )
         self.entries.remove(max(copies, key=lambda one: one.site == entry.site))
 
@@ -84,8 +81,13 @@ class Ledger:
         return [one for one in self.entries if entry.site is None or one.site in (None, entry.site)]
 
     def _namesake(self, entry: Entry) -> Entry | None:
-        named = (one for one in self.entries if (one.site, one.batch) == (entry.site, entry.batch))
-        return next(named, None) if entry.site is not None else None
+        batches = entry.batches
+        return next((one for one in self.entries if one.batches & batches), None)
+
+
+def _another(entry: Entry) -> str:
+    size = "" if entry.privacy else f" ({counted(entry.rows, 'row')})"
+    return f"another {'round' if entry.round else 'upload'}{size}"
 
 
 def _entry(upload: Upload) -> Entry:
@@ -94,6 +96,8 @@ def _entry(upload: Upload) -> Entry:
         rows=upload.statistics.rows,
         site=upload.site,
         batch=upload.batch,
-        signature=signature(upload.statistics, upload.columns),
+        signature=None if upload.privacy else signature(upload.statistics, upload.columns),
         overlaps=upload.overlaps,
+        round=upload.round,
+        privacy=upload.privacy,
     )

@@ -9,24 +9,51 @@ the columns behind them once for each class, with zeros in the rows of all other
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.linalg import qr, solve_triangular
 from scipy.linalg.lapack import dtpqrt
 from scipy.sparse import csr_array
+from torch import Tensor
+
+from fclkit.closed_form.recipe import Recipe
 
 LIMIT = 0.9
 ROUNDING = 1e-12  # a direction this much shorter than its columns is lost in float64 sums
 BLOCK = 4096  # the fewest rows that are worth a factorisation
 
 
-def rows_needed(shared: int, by_class: int, classes: int) -> int:
-    """To hide in, if only their number is known: twice the columns of A, for a mean h of 0.5."""
-    return 2 * (shared + classes * (by_class + 1))
+class Shape(NamedTuple):
+    """How many columns of A all classes share, and how many each has beside its label."""
+
+    shared: int
+    by_class: int
+
+    @classmethod
+    def of(cls, recipe: Recipe, width: int) -> "Shape":
+        summed = columns(recipe, torch.zeros(0, width, dtype=torch.float64)).shape[1]
+        by_class = summed - width or recipe.class_width(width)
+        return cls(summed - by_class, by_class)
+
+    # Where the rows are not at hand, twice as many rows as columns stand in for the test. They
+    # bring the mean leverage to 0.5, but cannot rule out that one row is far above it.
+    @property
+    def class_rows_needed(self) -> int:
+        return 2 * (self.by_class + 1)
+
+    def rows_needed(self, classes: int) -> int:
+        return 2 * self.shared + classes * self.class_rows_needed
 
 
-class Rows(NamedTuple):
+def columns(recipe: Recipe, F: Tensor) -> np.ndarray:
+    """The summed features, with those that are also summed by class first."""
+    omega = recipe.probe(F.shape[1], F.device)
+    return (F if omega is None else torch.cat([F @ omega, F], dim=1)).cpu().numpy()
+
+
+class Block(NamedTuple):
     x: np.ndarray  # (rows, width) float64, with the columns that are summed by class first
     codes: np.ndarray  # of their classes, from 0
-    numbers: np.ndarray  # by which the caller knows them
+    keys: np.ndarray  # by which the caller knows them
 
 
 class Sieve:
@@ -37,38 +64,38 @@ class Sieve:
     AᵀA would square away a relation between columns that one row misses by a cent.
     """
 
-    def __init__(self, width: int, by_class: int = 0, limit: float = LIMIT) -> None:
-        self.by_class, self.limit = by_class, limit
+    def __init__(self, shape: Shape, limit: float = LIMIT) -> None:
+        self.by_class, self.limit = shape.by_class, limit
         self.classes: dict[object, int] = {}
-        self.counts, self.means = np.zeros(0), np.zeros((0, width))
+        self.counts, self.means = np.zeros(0), np.zeros((0, sum(shape)))
         self.factors: dict[int, np.ndarray] = {}  # R's rows for each class's own columns
-        self.shared = np.zeros((width - by_class,) * 2, order="F")  # and for the other columns
-        self.suspects = Rows(self.means, np.zeros(0, int), np.zeros(0, int))
+        self.shared = np.zeros((shape.shared,) * 2, order="F")  # and for the other columns
+        self.suspects = Block(self.means, np.zeros(0, int), np.zeros(0, np.uint64))
         self.leverages = np.zeros(0)  # of the suspects
-        self.waiting: list[Rows] = []
+        self.waiting: list[Block] = []
 
-    def add(self, x: np.ndarray, labels: np.ndarray, numbers: np.ndarray) -> None:
+    def add(self, x: np.ndarray, labels: np.ndarray, keys: np.ndarray) -> None:
         """Copies of a row hide nothing, so give only the first."""
         held, places = np.unique(labels, return_inverse=True)
         codes = [self.classes.setdefault(label, len(self.classes)) for label in held.tolist()]
-        self.waiting.append(Rows(x, np.array(codes, int)[places], numbers))
+        self.waiting.append(Block(x, np.array(codes, int)[places], keys))
         rank = len(self.shared) + len(self.classes) * (self.by_class + 1)
         if sum(len(rows.x) for rows in self.waiting) >= max(BLOCK, rank):
             self._sift()
 
     def found(self) -> dict[int, float]:
-        """The leverage of each row that is above the limit, by its number."""
+        """The leverage of each row that is above the limit, by its key."""
         if any(len(rows.x) for rows in self.waiting):
             self._sift()
-        return dict(zip(self.suspects.numbers.tolist(), self.leverages.tolist(), strict=True))
+        return dict(zip(self.suspects.keys.tolist(), self.leverages.tolist(), strict=True))
 
     def _sift(self) -> None:
-        rows = Rows(*map(np.concatenate, zip(self.suspects, *self.waiting, strict=True)))
+        rows = Block(*map(np.concatenate, zip(self.suspects, *self.waiting, strict=True)))
         new = slice(len(self.suspects.x), None)
         self._factor(rows.x[new], rows.codes[new])
         leverages = self._leverages(rows.x, rows.codes)
         high = leverages > self.limit
-        self.suspects, self.leverages = Rows(*(part[high] for part in rows)), leverages[high]
+        self.suspects, self.leverages = Block(*(part[high] for part in rows)), leverages[high]
         self.waiting = []
 
     def _factor(self, x: np.ndarray, codes: np.ndarray) -> None:

@@ -1,7 +1,10 @@
 """How sites that never met come to agree: on labels, columns and features."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
+
+import torch
 
 from fclkit._utils.wording import counted, listed
 from fclkit.afcl.sums import Statistics
@@ -18,6 +21,11 @@ def changed(contents: Kind, change: Callable[[Statistics], Statistics]) -> Kind:
     if remainder := getattr(contents, "remainder", None):
         contents = contents.but(remainder=change(remainder))
     return contents.but(statistics=change(contents.statistics))
+
+
+def emptied(statistics: Statistics) -> Statistics:
+    """The sums of no rows, with these classes and this width."""
+    return replace(statistics.each(torch.zeros_like), noise=None)
 
 
 def plain(contents: Kind) -> Kind:
@@ -37,7 +45,7 @@ def without_unused_columns(contents: Kind) -> Kind:
     if not contents.columns:
         return contents
     used = zip(contents.columns, contents.statistics.diagonal.tolist(), strict=True)
-    kept = [name for name, size in used if size or _origin(name, contents.categories) == name]
+    kept = [name for name, size in used if size or not is_derived(name, contents)]
     return with_names(contents, kept or contents.columns)
 
 
@@ -72,6 +80,11 @@ def require_one_spelling(before: Model, after: Model, where: str) -> None:
 def values(contents: Contents, column: str) -> list[str]:
     names = [name for name in contents.columns or [] if name.startswith(f"{column}=")]
     return [name.removeprefix(f"{column}=") for name in names]
+
+
+def is_derived(name: str, contents: Contents) -> bool:
+    """Whether this column marks a category or a gap, and so exists only if some row has that."""
+    return _origin(name, contents.categories) != name
 
 
 def _origin(name: str, categories: Sequence[str]) -> str:
@@ -110,7 +123,7 @@ def require_same_features(
     )
 
 
-def require_same_columns(name: str, upload: Upload, other_name: str, model: Model) -> None:
+def require_same_columns(name: str, upload: Contents, other_name: str, model: Contents) -> None:
     """Of the tables themselves: a category or a missing cell need not occur at every site."""
     categories = [*upload.categories, *model.categories]
 
@@ -150,4 +163,6 @@ def unnamed(without: str, named: str, columns: list[str]) -> FclkitError:
 
 def described(statistics: Statistics) -> str:
     sizes = {"row": statistics.rows, "class": len(statistics.labels), "feature": statistics.width}
+    if statistics.noise:
+        del sizes["row"]
     return ", ".join(counted(size, noun) for noun, size in sizes.items())

@@ -8,6 +8,8 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, PlainSerializer, PlainValidator
 from torch import Tensor
 
+from fclkit._utils import limits
+from fclkit._utils.checks import Positive
 from fclkit.afcl.sums import Statistics, join_labels, require_finite
 from fclkit.closed_form.arrangement import Signature
 from fclkit.closed_form.recipe import Recipe, Solution, named
@@ -15,6 +17,13 @@ from fclkit.closed_form.units import to_standardise
 from fclkit.data.options import Preprocessing, Side
 
 ROUNDING = 1e-11  # how far the rounding of sums may move a signature
+FEWEST_SITES, MOST_SITES = 3, 1000  # of a masked round
+
+Label = Annotated[str, Field(max_length=limits.MAX_LABEL)]
+Width = Annotated[int, Field(ge=1, le=limits.MAX_WIDTH)]
+Epsilon = Annotated[Positive, Field(ge=1e-3, le=1e3)]
+Delta = Annotated[Positive, Field(ge=1e-30, lt=1)]
+Variance = Annotated[float, Field(gt=0, allow_inf_nan=False)] | None  # of noise, if there is any
 
 
 class Metadata(BaseModel):
@@ -38,6 +47,30 @@ def _recipe_fields(recipe: Recipe) -> dict[str, Any]:
     return {"method": recipe.name, "blocks": recipe.blocks, "grid": recipe.grid}
 
 
+class Privacy(Metadata):
+    """The noise hides whether any one row is there, in the sense of (ε, δ)-differential privacy."""
+
+    epsilon: Epsilon
+    delta: Delta
+
+    def __str__(self) -> str:
+        return f"ε = {self.epsilon:g} and δ = {self.delta:g}"
+
+
+class Round(Metadata):
+    """A masked round."""
+
+    id: str  # a hash of its offers
+    sites: Annotated[  # and the name of each one's batch
+        dict[str, str | None], Field(min_length=FEWEST_SITES, max_length=MOST_SITES)
+    ]
+
+    @property
+    def code(self) -> str:
+        """For sites to compare. With fewer digits, a server could find two rounds of one code."""
+        return " ".join(self.id[at : at + 4] for at in range(0, 32, 4))
+
+
 class Contents(Metadata):
     kind: ClassVar[str]
     statistics: InstanceOf[Statistics] = Field(default=None, exclude=True)  # type: ignore[assignment]
@@ -50,6 +83,11 @@ class Contents(Metadata):
     backbone: str | None = None
     preprocessing: Preprocessing = "antialiased"
     size: Side | None = None
+    privacy: Privacy | None = None  # of afcl-private; in a model, the weakest of its uploads
+
+    def description(self) -> dict[str, Any]:
+        """The fields that say what the statistics are of."""
+        return {name: getattr(self, name) for name in Contents.model_fields.keys() - {"statistics"}}
 
 
 class Upload(Contents):
@@ -57,6 +95,19 @@ class Upload(Contents):
     site: str | None = None
     batch: str | None = None
     overlaps: list[str] = []  # the ids of this site's earlier uploads that have some of its rows
+    round: Round | None = None  # if it is a round's total, which has no site, or a part of that
+
+
+class Masked(Upload):
+    """A site's part of a round. In place of statistics it has their masked `words`."""
+
+    kind = "masked upload"
+    site: str
+    round: Round
+    labels: Annotated[list[Label], Field(min_length=1)]
+    width: Width
+    noise: Variance = None  # this site's share
+    words: InstanceOf[np.ndarray] = Field(default=None, exclude=True)  # type: ignore[assignment]
 
 
 class Entry(Metadata):
@@ -68,6 +119,20 @@ class Entry(Metadata):
     batch: str | None
     signature: Signature | None = None
     overlaps: list[str] = []
+    round: Round | None = None
+    privacy: Privacy | None = None
+
+    @property
+    def ids(self) -> set[str]:
+        """By which other uploads may name this one. Sites know a round's id, but not its total."""
+        return {self.id, self.round.id} if self.round else {self.id}
+
+    @property
+    def batches(self) -> set[tuple[str, str | None]]:
+        """Its pairs of a site and a batch. Of a round, only batches with a name count."""
+        if self.round:
+            return {(site, batch) for site, batch in self.round.sites.items() if batch}
+        return {(self.site, self.batch)} if self.site else set()
 
 
 class Model(Contents):
@@ -81,6 +146,10 @@ class Model(Contents):
     remainder: InstanceOf[Statistics] | None = Field(default=None, exclude=True)
     # Set if uploads were added without a remainder: how many bits of the sums are still right.
     accurate_bits: Annotated[float, Field(le=53)] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.statistics.rows or self.ledger)  # noisy uploads do not tell their rows
 
     @property
     def has_lost_precision(self) -> bool:

@@ -39,7 +39,7 @@ def print_predictions(path: Path, data: str, same_order: bool = False, **given: 
 
 def _csv(path: Path, data: str, same_order: bool, given: dict[str, Any]) -> Iterator[str]:
     model = stored.read(path, Model)
-    if not model.statistics.rows:
+    if model.is_empty:
         raise FclkitError(f"{path} has learned from no rows yet. Add an upload, then predict.")
     options = _options(path, model, given)
     device = devices.for_float64(options.device)

@@ -24,9 +24,8 @@ NOISE_BITS = 5  # a sum of squares that is left with fewer is rounding
 
 def subtracted(model: Model, upload: Upload) -> Model:
     """Less the upload's sums, and less any class that only it held."""
-    unnamed = model.unnamed_rows - upload.statistics.rows * bool(
-        model.columns and not upload.columns
-    )
+    is_unnamed = bool(model.columns and not upload.columns)
+    unnamed = model.unnamed_rows - (upload.statistics.rows if is_unnamed else 0)
     model, own = matching.aligned(model, upload)
     model = model.plus(-own)
     # A copy with or without column names has the same id, but may be matched in another order.
@@ -36,7 +35,8 @@ def subtracted(model: Model, upload: Upload) -> Model:
             "names. Give the very file that was added."
         )
     labels, its_own = model.statistics.labels.tolist(), set(label_texts(own.labels))
-    classes = zip(label_texts(model.statistics.labels), model.statistics.counts, strict=True)
+    held = model.statistics.sums.any(dim=1) if model.privacy else model.statistics.counts
+    classes = zip(label_texts(model.statistics.labels), held, strict=True)
     kept = [at for at, (text, count) in enumerate(classes) if count or text not in its_own]
     model = matching.changed(model, lambda part: relabelled(part, labels, kept))
     return model.but(unnamed_rows=unnamed)
@@ -45,10 +45,8 @@ def subtracted(model: Model, upload: Upload) -> Model:
 def settled(model: Model, before: Model) -> Model:
     """After the last subtraction: without leftovers of rounding, or refused if they swamp it."""
     squares = model.statistics.diagonal
-    if not model.statistics.rows:
-        model = matching.changed(model, lambda part: part.each(torch.zeros_like)).but(
-            accurate_bits=None
-        )
+    if model.is_empty:
+        model = matching.changed(model, matching.emptied).but(accurate_bits=None)
     elif not model.recipe.is_exact:
         rounding = before.statistics.diagonal * 2.0 ** -(model.accurate_bits or BITS)
         model = _zeroed(model, squares <= rounding * 2**NOISE_BITS)
@@ -56,10 +54,8 @@ def settled(model: Model, before: Model) -> Model:
             raise _ruined("so much larger than the rest that rounding would swamp it")
         if model.accurate_bits:
             shrunk = before.statistics.diagonal / (squares.clamp(min=0) + _floor(model))
-            model = model.but(
-                accurate_bits=model.accurate_bits
-                - max(shrunk.nan_to_num(1).log2().max().item(), 0.01)
-            )
+            lost = max(shrunk.nan_to_num(1).log2().max().item(), 0.01)
+            model = model.but(accurate_bits=model.accurate_bits - lost)
     if problem := flaw(model.statistics, model.recipe, model.has_lost_precision):
         raise _ruined(f"such that no data could give the rest, since {problem}")
     if sum(entry.rows for entry in model.ledger) == model.statistics.rows:  # none came from Python

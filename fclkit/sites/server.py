@@ -12,9 +12,9 @@ from fclkit._utils.progress import note
 from fclkit._utils.wording import counted
 from fclkit.closed_form.arrangement import fingerprint
 from fclkit.errors import FclkitError
-from fclkit.sites import matching, removal, stored
+from fclkit.sites import masking, matching, removal, stored
 from fclkit.sites.ledger import Ledger
-from fclkit.sites.model import Contents, Model, Upload
+from fclkit.sites.model import Model, Privacy, Upload
 from fclkit.sites.soundness import MAX_ROWS
 
 HOW_MADE = ("features", "backbone", "preprocessing", "size")
@@ -45,11 +45,20 @@ def update_model(
         if "gamma" in settings and not model.recipe.has_gamma:
             raise FclkitError(f"{model.recipe.name} has no γ. Leave out --gamma.")
         if settings.get("standardise") and model.recipe.step:
-            raise FclkitError("afcl-compact scales its blocks itself. Leave out --standardise.")
-        model = model.but(**settings)
+            raise FclkitError(
+                f"{model.recipe.name} scales its rows itself. Leave out --standardise."
+            )
+        model = model.but(privacy=_weakest(model), **settings)
         if not before or model.model_dump() != before.model_dump():
             stored.write(out, model)
     _report(f"{'Removed' if remove else 'Added'} {counted(changes, 'upload')}", out, model)
+
+
+def _weakest(model: Model) -> Privacy | None:
+    """No row is in two uploads, so each has the privacy of its own upload."""
+    if not (each := [entry.privacy for entry in model.ledger if entry.privacy]):
+        return None
+    return Privacy(epsilon=max(one.epsilon for one in each), delta=max(one.delta for one in each))
 
 
 def _refuse_to_replace(out: Path) -> None:
@@ -67,16 +76,15 @@ def _merged(
     ledger, new = Ledger(model), 0
     against = str(out if model else paths[0])
     with progress.bar(len(paths), "uploads", "file") as bar:
-        for path in paths:
-            upload = stored.read(path, Upload)
+        for name, upload, files in masking.uploads(paths):
             if model is None or not len(model.statistics.labels):
                 model = _blank(upload, model)
-            _require_match(str(path), upload, against, model, same_order)
-            if ledger.admit(path, upload):
-                model, new = _with_upload(model, path, upload), new + 1
+            _require_match(name, upload, against, model, same_order)
+            if ledger.admit(name, upload):
+                model, new = _with_upload(model, name, upload), new + files
             else:
-                note(f"{path} is a duplicate of rows that are already counted, so it is skipped.")
-            bar.update()
+                note(f"{name} is a duplicate of rows that are already counted, so it is skipped.")
+            bar.update(files)
     assert model
     return model.but(ledger=ledger.entries), new
 
@@ -85,26 +93,24 @@ def _without(model: Model | None, out: Path, paths: Sequence[Path]) -> tuple[Mod
     """The model without these uploads, and how many there were."""
     if model is None:
         raise FclkitError(f"There is no model {out}. Check the path.")
-    ledger, left, removed = Ledger(model), model, set()
+    ledger, left = Ledger(model), model
+    removed: dict[tuple[str, str | None], int] = {}  # the files of each
     with progress.bar(len(paths), "uploads", "file") as bar:
-        for path in paths:
-            upload = stored.read(path, Upload)
-            if (
-                key := (fingerprint(upload.statistics, upload.columns), upload.site)
-            ) not in removed:
-                ledger.strike(path, upload)
-                _require_match(str(path), upload, str(out), left, same_order=True)
-                left = removal.subtracted(left, upload)
-                removed.add(key)
-            bar.update()
+        for name, upload, files in masking.uploads(paths):
+            key = fingerprint(upload.statistics, upload.columns), upload.site
+            if key not in removed:
+                ledger.strike(name, upload)
+                _require_match(name, upload, str(out), left, same_order=True)
+                left, removed[key] = removal.subtracted(left, upload), files
+            bar.update(files)
     left = left.but(ledger=ledger.entries)
-    return removal.settled(left, model) if removed else model, len(removed)
+    return removal.settled(left, model) if removed else model, sum(removed.values())
 
 
 def _blank(upload: Upload, empty: Model | None) -> Model:
     """A model of no rows, in the upload's terms. An `empty` one hands on its settings."""
-    fields = {name: getattr(upload, name) for name in Contents.model_fields}
-    fields |= {"statistics": upload.statistics.each(torch.zeros_like), "standardise": None}
+    nothing = matching.emptied(upload.statistics)
+    fields = upload.description() | {"statistics": nothing, "standardise": None}
     if empty:
         fields |= {name: getattr(empty, name) for name in ("gamma", "standardise", "balanced")}
     return Model(**fields)
@@ -122,20 +128,20 @@ def _require_match(name: str, upload: Upload, against: str, model: Model, same_o
         raise matching.unnamed(*((against, name) if upload.columns else (name, against)), columns)
 
 
-def _with_upload(before: Model, path: Path, upload: Upload) -> Model:
+def _with_upload(before: Model, name: str, upload: Upload) -> Model:
     try:
         model, own = matching.aligned(before, upload)
         model.recipe.check_size(own.width, len({*model.statistics.labels, *own.labels}))
         model = model.plus(own).but(categories=sorted({*model.categories, *upload.categories}))
     except FclkitError as error:
-        raise FclkitError(f"With {path}: {error}") from None
-    matching.require_one_spelling(before, model, f"{path} and the other uploads")
+        raise FclkitError(f"With {name}: {error}") from None
+    matching.require_one_spelling(before, model, f"{name} and the other uploads")
     if model.statistics.rows > MAX_ROWS:
-        raise FclkitError(f"With {path}, the model would pass the limit of {MAX_ROWS:,} rows.")
+        raise FclkitError(f"With {name}, the model would pass the limit of {MAX_ROWS:,} rows.")
     if model.features is None:  # it comes from Python
         if upload.backbone != "none":
-            note(f"The model names no backbone, so it takes that of {path}: {upload.backbone}.")
-        model = model.but(**{name: getattr(upload, name) for name in HOW_MADE})
+            note(f"The model names no backbone, so it takes that of {name}: {upload.backbone}.")
+        model = model.but(**{field: getattr(upload, field) for field in HOW_MADE})
     if model.standardise is None:
         model = model.but(standardise=upload.standardise)
     columns = model.columns or upload.columns
@@ -154,7 +160,9 @@ def _report(done: str, out: Path, model: Model) -> None:
         problem = error
     head += " on standardised columns" * bool(model.standardise)
     head += ", balanced" if model.balanced else ""
-    held = f"{counted(len(model.ledger), 'upload')}: {matching.described(model.statistics)}"
+    head += f" with {model.privacy}" if model.privacy else ""
+    uploads = sum(len(entry.round.sites) if entry.round else 1 for entry in model.ledger)
+    held = f"{counted(uploads, 'upload')}: {matching.described(model.statistics)}"
     note(f"{done}. {out} now holds {held}, {head}.")
     if model.recipe.is_exact:
         note(f"Fingerprint: {fingerprint(model.statistics, model.columns)}")

@@ -27,6 +27,8 @@ def flaw(statistics: Statistics, recipe: Recipe, has_lost_precision: bool = Fals
     rows, held = sum(counts.tolist()), counts > 0
     if not (_is_finite(gram) and _is_finite(sums)):
         return "they include NaN or infinity"
+    if statistics.noise:  # with it, any numbers can occur
+        return None
     if (counts < 0).any() or rows > MAX_ROWS:
         return "a count is negative or impossibly large"
     if sums[~held].any() or (not rows and gram.any()):

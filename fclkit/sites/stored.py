@@ -5,6 +5,7 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -19,13 +20,15 @@ from fclkit._utils.digests import digest
 from fclkit._utils.files import StrPath, atomic, locked
 from fclkit.afcl.sums import Statistics
 from fclkit.closed_form import integers
+from fclkit.closed_form.recipe import Private
 from fclkit.closed_form.triangles import packed_size
 from fclkit.errors import FclkitError
 from fclkit.sites import migration
-from fclkit.sites.model import Contents, Metadata, Model, Upload
+from fclkit.sites.model import Contents, Label, Masked, Metadata, Model, Upload, Variance
 from fclkit.sites.soundness import flaw
 
 FORMAT = 3
+KINDS = (Upload.kind, Masked.kind, Model.kind)
 REMAINDER = "remainder."  # before the names of a model's further tensors
 MAX_HEADER = 40_000_000  # bytes; escaping can double it, and safetensors opens 100 MB
 
@@ -41,22 +44,28 @@ class Header(Metadata):
         list[bool]
         | list[Annotated[int, Field(ge=-(2**63), lt=2**63)]]
         | list[Annotated[float, Field(multiple_of=1, gt=-(2**63), lt=2**63)]]
-        | list[Annotated[str, Field(max_length=limits.MAX_LABEL)]]
+        | list[Label]
     )
+    noise: Variance = None
 
 
 def write(path: StrPath, contents: Contents) -> None:
-    arrays = _arrays(contents, contents.statistics)
+    header: dict[str, Any] = {"format": FORMAT, "kind": contents.kind}
+    if isinstance(contents, Masked):
+        arrays, shape = {"words": contents.words}, (len(contents.labels), contents.width)
+    else:
+        total = contents.statistics
+        arrays, shape = _arrays(contents, total), (len(total.labels), total.width)
+        header |= {"labels": total.labels.tolist(), "noise": total.noise}
     if remainder := getattr(contents, "ledger", None) and getattr(contents, "remainder", None):
         further = _arrays(contents, remainder).items()
         arrays |= {REMAINDER + name: array for name, array in further if name != "counts"}
-    header = {"format": FORMAT, "kind": contents.kind, "crc32": _checksum(arrays)}
-    header["labels"] = contents.statistics.labels.tolist()
+    header["crc32"] = _checksum(arrays)
     text = json.dumps(header | contents.model_dump(mode="json"))
     try:  # never write what `read` would refuse
         if len(text) > MAX_HEADER:
             raise ValueError(f"its names and ledger pass the limit of {MAX_HEADER:,} bytes")
-        _parsed(text, type(contents), *contents.statistics.sums.shape)
+        _parsed(text, type(contents), *shape)
     except ValueError as problem:
         raise FclkitError(f"{path} was not written: {problem}.") from None
     with atomic(path) as scratch:
@@ -112,9 +121,10 @@ def read(path: StrPath, kind: type[Kind]) -> Kind:
         except FclkitError as error:
             raise FclkitError(f"{path}: {error}") from None
         except ValueError as problem:
-            raise _damaged(path, str(problem)) from None
+            raise damaged(path, str(problem)) from None
     total, step = _statistics(arrays, header.labels), _step(contents)
-    contents = contents.but(statistics=integers.unpacked(total, step) if step else total)
+    total = integers.unpacked(total, step) if step else total
+    contents = contents.but(statistics=replace(total, noise=header.noise))
     if REMAINDER + "gram" in arrays:
         contents = contents.but(remainder=_statistics(arrays, header.labels, REMAINDER))
     has_lost_precision = False
@@ -122,13 +132,31 @@ def read(path: StrPath, kind: type[Kind]) -> Kind:
         try:
             contents = migration.model(contents, fields)  # type: ignore[assignment]
         except FclkitError as problem:
-            raise _damaged(path, str(problem).rstrip(".")) from None
+            raise damaged(path, str(problem).rstrip(".")) from None
         has_lost_precision = contents.has_lost_precision
     if why := flaw(contents.statistics, contents.recipe, has_lost_precision):
-        raise _damaged(path, f"no data could give its statistics, since {why}")
+        raise damaged(path, f"no data could give its statistics, since {why}")
     if header.crc32 != _checksum(arrays):
-        raise _damaged(path, "its numbers do not match their checksum")
+        raise damaged(path, "its numbers do not match their checksum")
     return contents
+
+
+def read_masked(path: StrPath, with_words: bool = True) -> Masked:
+    with _opened(path) as (file, fields):
+        _require_known_format(path, fields)
+        try:
+            shape = len(fields["labels"]), fields["width"]
+            header, part = _parsed(json.dumps(fields), Masked, *shape)
+            if part.site not in part.round.sites or file.get_slice("words").get_dtype() != "U64":
+                raise ValueError
+        except (KeyError, TypeError, ValueError, SafetensorError, FclkitError):
+            raise damaged(path, "its header is not that of a masked upload") from None
+        if not with_words:
+            return part
+        words = file.get_tensor("words")
+    if header.crc32 != _checksum({"words": words}):
+        raise damaged(path, "its numbers do not match their checksum")
+    return part.but(words=words)
 
 
 def peek(path: StrPath) -> dict[str, Any]:
@@ -150,13 +178,13 @@ def _opened(path: StrPath) -> Iterator[tuple[Any, dict[str, Any]]]:
     except OSError as error:
         raise FclkitError(f"Could not read {path}: {error.strerror or error}.") from None
     except SafetensorError:
-        raise _damaged(path, "it is cut short, or is no safetensors file") from None
+        raise damaged(path, "it is cut short, or is no safetensors file") from None
     with file:
         try:
             fields = json.loads((file.metadata() or {})["fclkit"])
             fields["format"], fields["kind"]
         except (KeyError, TypeError, ValueError, RecursionError):
-            raise _damaged(path, "it has no fclkit header") from None
+            raise damaged(path, "it has no fclkit header") from None
         yield file, fields
 
 
@@ -167,11 +195,11 @@ def _require_known_format(path: StrPath, fields: dict[str, Any]) -> None:
             f"{path} has format {version}, and this fclkit reads up to format {FORMAT}. "
             "Upgrade fclkit to open it."
         )
-    if version not in range(1, FORMAT + 1) or fields["kind"] not in (Upload.kind, Model.kind):
-        raise _damaged(path, "its format or kind is unknown")
+    if version not in range(1, FORMAT + 1) or fields["kind"] not in KINDS:
+        raise damaged(path, "its format or kind is unknown")
 
 
-def _damaged(path: StrPath, problem: str) -> FclkitError:
+def damaged(path: StrPath, problem: str) -> FclkitError:
     return FclkitError(
         f"{path} is not a sound fclkit upload or model: {problem}. "
         "Check that it is the right file, then copy it or make it again."
@@ -191,6 +219,9 @@ def _parsed(text: str, kind: type[Kind], classes: int, width: int) -> tuple[Head
     if (names := contents.columns) is not None and not len(set(names)) == len(names) == width:
         raise ValueError("its columns must be a different name for each feature")
     ledger = getattr(contents, "ledger", [])
+    is_noisy = isinstance(contents.recipe, Private) and bool(ledger or kind is not Model)
+    if not is_noisy == bool(header.noise) == bool(contents.privacy):
+        raise ValueError("it must state its noise and its privacy if it is of afcl-private alone")
     if len({(entry.id, entry.site) for entry in ledger}) < len(ledger):
         raise ValueError("its ledger must be a list of distinct uploads")
     try:

@@ -18,51 +18,51 @@ from fclkit.data import images
 from fclkit.data.batches import Source
 from fclkit.data.names import canonical
 from fclkit.errors import FclkitError
-from fclkit.sites import history
-from fclkit.sites.exposure import Least, Survey
+from fclkit.sites import history, leverage
 
 
 class Summary(NamedTuple):
     statistics: Statistics
-    exposed: np.ndarray  # the numbers of the rows that it gives away
-    causes: str
+    exposed: np.ndarray  # whether it gives the row away, for each row of the data
     rows: np.ndarray  # a hash of each row of the data, kept or not
     labels: np.ndarray  # and of its label
     is_coarse: bool  # whether every column repeats its values
 
 
 def summarise(
-    source: Source, recipe: Recipe, device: torch.device, least: Least, kept: np.ndarray | None
+    source: Source, recipe: Recipe, device: torch.device, kept: np.ndarray | None, is_tested: bool
 ) -> Summary:
-    """One pass over the data, which sums the `kept` rows, or all."""
+    """One pass over the data, which sums the `kept` rows, or all, and may test their leverage."""
     # Rounding depends on a column's place and on where blocks end. With both fixed, the same
     # rows give the same bits however their file was laid out, and the server knows them again.
     columns = source.columns and sorted(source.columns)
-    rows, labels, start = [], [], 0
+    rows, labels, start, seen = [], [], 0, set[int]()
     for x, y in _blocks(source):
         if source.columns:
             x = x.take(np.argsort(source.columns), axis=1)
         if not start:
             total = recipe.summarise(torch.from_numpy(x[:0]).to(device), y[:0])
             width = recipe.width(x.shape[1])
-            survey, used = (
-                Survey(least, recipe.class_width(width), columns or ()),
-                np.zeros(x.shape[1], bool),
-            )
+            sieve = leverage.Sieve(leverage.Shape.of(recipe, width))
+            used = np.zeros(x.shape[1], bool)
             names = history.hashes(columns or range(x.shape[1]))
             is_coarse = (np.diff(np.sort(x, axis=0), axis=0) > 0).sum(axis=0).max() < 0.9 * len(x)
         numbers, start = start + np.arange(len(x)), start + len(x)
         rows.append(_hashes(source, numbers, x, names))
         held, codes = np.unique(y, return_inverse=True)
         labels.append(history.hashes(held)[codes])
+        keys = rows[-1] ^ labels[-1]
         if kept is not None:
-            x, y, numbers = (part[kept[numbers]] for part in (x, y, numbers))
+            x, y, keys = (part[kept[numbers]] for part in (x, y, keys))
         if len(x):
             given = torch.from_numpy(x).to(device)
             recipe.check_size(width, len(np.union1d(total.labels, y)))
             total += recipe.summarise(given, y, columns)
-            survey.add(numbers, recipe.rounded_features(given).cpu().numpy(), y)
             used |= x.any(axis=0)
+        if len(x) and is_tested:
+            first = _first_copies(keys, seen)
+            F = leverage.columns(recipe, recipe.rounded_features(given))
+            sieve.add(F[first], y[first], keys[first])
     if not start:
         raise FclkitError("The data has a test part but no training part. Add one.")
     recipe.require_exact(total)
@@ -73,8 +73,19 @@ def summarise(
         raise Grid(recipe.grid).too_coarse([(columns or range(width))[at] for at in erased])
     if columns and source.columns:
         total = with_columns(total, columns, source.columns)
-    exposed = survey.exposed()
-    return Summary(total, *exposed, np.concatenate(rows), np.concatenate(labels), bool(is_coarse))
+    hashed, classes = np.concatenate(rows), np.concatenate(labels)
+    exposed = np.isin(hashed ^ classes, np.array([*sieve.found()], np.uint64))
+    return Summary(total, exposed, hashed, classes, bool(is_coarse))
+
+
+def _first_copies(keys: np.ndarray, seen: set[int]) -> list[int]:
+    """The places of the keys that are not in `seen` yet, which then gets them."""
+    places = []
+    for at, key in enumerate(keys.tolist()):
+        if key not in seen:
+            seen.add(key)
+            places.append(at)
+    return places
 
 
 def _hashes(source: Source, numbers: np.ndarray, x: np.ndarray, names: np.ndarray) -> np.ndarray:

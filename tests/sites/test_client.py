@@ -1,13 +1,16 @@
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fclkit._utils import limits
 from fclkit.closed_form.arrangement import fingerprint
-from fclkit.sites import stored
+from fclkit.data.options import Options
+from fclkit.sites import commands, stored
 
 
 def read(name):
@@ -58,7 +61,7 @@ def test_out_replaces_an_upload_and_nothing_else(cli, table):
     cli.ok("server a.up --out model")
     for out in ("a.csv", "model", "."):
         cli.refused(f"client a.csv --out {out}", "not an upload")
-    cli.upload("a", table([0, 1, 2]))
+    cli.upload("a", pd.concat([table([0, 1]), table([2], 1)]))
     assert read("a.up").statistics.labels.tolist() == [0, 1, 2]
     Path("empty").touch()
     cli.ok("client a.csv --out empty")
@@ -104,6 +107,13 @@ def test_bad_data_leaves_the_old_upload(cli, table, monkeypatch):
         ("client missing.csv --out a", "no file"),
         ("client digits --out a --batch 1", "give --site"),
         (f"client digits --out a --site {'x' * 201}", "200 characters"),
+        ("client digits --out a --min-rows 0", "--min-rows must be"),
+        ("client digits --out a --without b", "give --round"),
+        ("client digits --out a --epsilon 1", "adds no noise"),
+        ("client digits --out a --site a --round none", "at least 3 sites"),
+        ("offer digits --out a.json", "give --site"),
+        ("offer digits --site a --out a", "must end in .json"),
+        ("offer digits --site a --withhold --out a.json", "nothing to go by"),
         ("client digits --out a --device gpu", "Unknown device"),
         ("server --out model", "at least one upload"),
         ("server --out model --gamma 1", "at least one upload"),
@@ -115,6 +125,17 @@ def test_bad_data_leaves_the_old_upload(cli, table, monkeypatch):
 )
 def test_wrong_arguments_are_refused(cli, line, words):
     cli.refused(line, words)
+
+
+def test_every_option_of_reading_is_a_flag():
+    for command in (commands.client, commands.offer):
+        assert inspect.signature(command).parameters.keys() >= Options.model_fields.keys()
+
+
+def test_only_the_training_part_of_a_table_is_summed(cli, table):
+    rows = pd.concat([table([0, 1]).assign(use="train"), table([0], 1).assign(use="test")])
+    cli.upload("a", rows.assign(scanner="old")[::-1], "--part use --domain scanner")
+    assert (read("a.up").statistics.rows, read("a.up").columns) == (16, ["c", "a", "b"])
 
 
 def test_the_commands_import_without_torch():

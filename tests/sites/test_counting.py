@@ -21,23 +21,23 @@ def rows_in(name="model"):
 def test_a_grown_table_is_refused_in_either_order_until_only_its_new_rows_are_sent(
     cli, table, first, second
 ):
-    old, new = table([0, 1], each=150), table([0], 1, each=5)
+    old, new = table([0, 1], each=150), table([0], 1, each=10)
     cli.upload("old", old, first)
     cli.upload("grown", pd.concat([old, new]).sample(frac=1, random_state=0).iloc[:, ::-1], second)
     for order in ("old.up grown.up", "grown.up old.up"):
         cli.refused(f"server {order} --out model", "count twice.*--only-new")
     cli.ok("server grown.up --out alone")
-    assert rows_in("alone") == 305
+    assert rows_in("alone") == 310
 
 
 def test_only_new_sends_the_rest_with_its_equal_rows(cli, table):
     old = table([0, 1], each=150)
     cli.upload("old", old, "--site a --batch may")
-    grown = pd.concat([old, table([0], 1, each=5), old[:1]])
+    grown = pd.concat([old, table([0], 1, each=10), old[:1]])
     said = cli.upload("grown", grown, "--site a --batch june --only-new").stderr
     assert "Left out 300 rows" in said
     cli.ok("server old.up grown.up --out model")
-    assert rows_in() == 306
+    assert rows_in() == 311
     cli.refused("client grown.csv --site a --batch july --only-new --out z.up", "nothing new")
 
 
@@ -91,7 +91,7 @@ def test_images_are_known_by_their_files(cli):
             Image.fromarray(generator.integers(256, size=(2, 2), dtype="u1")).save(
                 folder / f"{at}.png"
             )
-        cli.ok(f"client photos --backbone pixels --out {start}.up")
+        cli.ok(f"client photos --backbone pixels --min-rows 1 --out {start}.up")
     cli.refused("server 0.up 6.up --out model", "count twice")
 
 

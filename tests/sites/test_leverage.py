@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+import torch
+from hypothesis import given
 from hypothesis import strategies as st
 
+from fclkit.closed_form.recipe import named
 from fclkit.sites import leverage
 
 
@@ -14,14 +16,13 @@ def by_definition(x, y, by_class=0):
 
 
 def streamed(x, y, by_class=0, cuts=(), limit=leverage.LIMIT):
-    sieve = leverage.Sieve(x.shape[1], by_class, limit)
+    sieve = leverage.Sieve(leverage.Shape(x.shape[1] - by_class, by_class), limit)
     for rows in np.split(np.arange(len(x)), sorted(cuts)):
-        sieve.add(x[rows], y[rows], rows)
+        sieve.add(x[rows], y[rows], rows.astype(np.uint64))
         sieve.found()  # ends a block
     return sieve.found()
 
 
-@settings(max_examples=40)
 @given(
     seed=st.integers(0, 999),
     rows=st.integers(1, 40),
@@ -54,8 +55,18 @@ def test_sums_by_class_and_shared_sums_show_together_what_neither_shows_alone():
     assert len(streamed(x, y, by_class=55)) == 400
 
 
+def test_a_sketch_is_tested_within_each_class():
+    blocks, y = {"3a": 8, "3b": 8, "4a": 40, "3b-2x2": 32}, np.repeat([0, 1], [400, 32])
+    x = torch.rand(432, 88, generator=torch.Generator().manual_seed(0))
+    for method, exposed in {"afcl-compact": [*range(400, 432)], "afcl-plus-light": []}.items():
+        recipe = named(method, blocks)
+        F = recipe.rounded_features(x)
+        by_class = leverage.Shape.of(recipe, F.shape[1]).by_class
+        assert [*streamed(leverage.columns(recipe, F), y, by_class)] == exposed
+
+
 def test_few_rows_are_ever_kept():
-    generator, sieve = np.random.default_rng(0), leverage.Sieve(3)
+    generator, sieve = np.random.default_rng(0), leverage.Sieve(leverage.Shape(3, 0))
     for block in range(4):  # each is far larger than all before it
         x = generator.standard_cauchy(size=(leverage.BLOCK, 3)) * 100.0**block
         sieve.add(x, np.zeros(len(x)), np.arange(len(x)))

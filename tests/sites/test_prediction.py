@@ -115,7 +115,9 @@ def test_predict_opens_the_checkpoint_that_the_sites_used(cli, monkeypatch):
 
 def test_predict_opens_a_transformer_by_its_name_but_no_folder(cli, tiny_transformer, monkeypatch):
     folder = tiny_transformer("dinov2")
-    monkeypatch.setattr(transformer, "_fetch", {transformer.DINOV2: folder}.get)
+    monkeypatch.setattr(
+        transformer, "fetch", lambda name, *files: {transformer.DINOV2: folder}[name]
+    )
     save_images("photos")
     for name, backbone in (("named", transformer.DINOV2), ("own", folder)):
         cli.ok(f"client photos --min-rows 1 --backbone {backbone} --out {name}.up")
@@ -188,7 +190,7 @@ def test_three_sites_predict_as_one_in_any_order(cli, real_data):
                         Path(folder, label).mkdir(parents=True, exist_ok=True)
                         image.resize((12, 12)).save(Path(folder, label, file))
     for site in ("a", "b", "c", "all"):
-        cli.ok(f"client {site} --backbone pixels --out {site}.up")
+        cli.ok(f"client {site} --backbone pixels --min-rows 1 --out {site}.up")
     cli.ok("server all.up --out pooled")
     expected = rows_of(cli.ok("predict pooled test"))
     assert sum(file.startswith(f"{label}/") for file, label in expected) > 2 * 24 / len(homes)

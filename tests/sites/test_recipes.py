@@ -25,7 +25,7 @@ def test_sites_must_share_the_method_and_the_grid(cli, table, monkeypatch):
     cli.ok("server a.up --out model")
     largest = stored.read("model", stored.Model).statistics.gram.max() / grid.Grid(8).step ** 2
     monkeypatch.setattr(grid, "EXACT", int(largest) + 1)
-    cli.upload("e", table([0, 1]).assign(a=0.5, b=0.5, c=0.5), "--grid 8")
+    cli.upload("e", table([0, 1]).assign(a=0.5, b=0.5, c=0.5), "--grid 8 --min-rows 1")
     cli.refused("server e.up --out model", "e.up.*overflow")
 
 
@@ -72,20 +72,21 @@ def small_resnet(monkeypatch):
     monkeypatch.setattr(backbones, "_from_hub", untrained)
 
 
-def test_a_sketch_needs_more_rows_to_hide_in(cli, small_resnet):
-    images = np.random.default_rng(0).integers(256, size=(1000, 16, 16, 3), dtype=np.uint8)
-
-    def client(*sizes):
-        y = np.repeat(range(len(sizes)), sizes)
-        np.savez("site.npz", train_x=images[: len(y)], train_y=y)
-        return "client site.npz --method afcl-compact --size 32 --out"
-
-    cli.refused(f"{client(100, 63)} a.up", "fewer than 64 rows: '1'.*--withhold")
-    cli.refused(f"{client(100, 100)} a.up", "fewer than 512 rows in all")
-    assert "Withheld" in cli.ok(f"{client(600, 63)} a.up --withhold").stderr
-    assert stored.read("a.up", stored.Upload).statistics.labels.tolist() == [0]
-    cli.refused(f"{client(700)} b.up --withhold", "differs from the rows of a.up.*512 in all")
-    cli.refused("server a.up --standardise --out model", "Leave out --standardise")
+def test_a_sketch_under_masks_gives_the_bits_of_the_plain_sums(cli, small_resnet):
+    images = np.random.default_rng(0).integers(256, size=(12, 8, 8, 3), dtype=np.uint8)
+    y, method = np.repeat([0, 1], [9, 3]), "--method afcl-compact --size 32"
+    for site, rows in {"a": slice(4), "b": slice(4, 7), "c": slice(7, 12)}.items():
+        np.savez(site, train_x=images[rows], train_y=y[rows])
+        cli.ok(f"offer {site}.npz {method} --site {site} --out offers/{site}.json")
+    cli.refused(f"client a.npz {method} --site a --round offers --out a.up", "too small")
+    for site in "abc":
+        flags = f"{site}.npz {method} --site {site} --min-rows 1"
+        cli.ok(f"client {flags} --round offers --out {site}.up")
+        cli.ok(f"client {flags} --out {site}.plain")
+    cli.ok("server ?.up --out masked")
+    cli.ok("server ?.plain --out plain")
+    assert AFCL.load("masked").fingerprint_ == AFCL.load("plain").fingerprint_
+    cli.refused("server --standardise --out masked", "Leave out --standardise")
 
 
 @pytest.mark.parametrize("method", ["afcl-plus", "afcl-compact"])

@@ -24,6 +24,7 @@ def federated(cli, name, sites, new, options=""):
 def test_three_sites_predict_as_one_whatever_the_units(cli, name, method):
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
     generator, option = np.random.default_rng(0), f"--method {method}"
+    option += "" if method == "afcl" else " --min-rows 1"  # a third of a class is too few for it
     other = x * 10.0 ** generator.integers(-9, 10, x.shape[1])
     if method == "afcl":  # as from Celsius to Fahrenheit; afcl-plus takes roots first
         other += 100 * other.mean()
