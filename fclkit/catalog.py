@@ -3,10 +3,8 @@
 import dataclasses
 import importlib.util
 import inspect
-import json
 import sys
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
@@ -64,9 +62,17 @@ def builtins(model: str | None = None) -> dict[str, type[Any]]:
     return METHODS | MODELS[model] if model else METHODS
 
 
-def settings_of(builtin: type) -> dict[str, dataclasses.Field]:
-    """A built-in class's settings: each has a type and a default, and `setting` adds more."""
-    return {field.name: field for field in dataclasses.fields(builtin) if field.init}
+def settings_of(cls: type) -> dict[str, dataclasses.Field]:
+    """The settings of a built-in class, or those that a user's class inherits unchanged."""
+    fields = [f for f in getattr(cls, "__dataclass_fields__", {}).values() if f.init]
+    taken = inspect.signature(cls).parameters
+    is_ours = cls in METHODS.values() or cls.__module__.startswith("fclkit.")
+    return {
+        field.name: field
+        for field in fields
+        if field.name in taken and taken[field.name].default is field.default
+        if is_ours or "source" in field.metadata
+    }
 
 
 def arguments(method: Any) -> dict[str, Any]:
@@ -76,21 +82,25 @@ def arguments(method: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not inspect.Parameter.empty}
 
 
-def candidates(spec: Any) -> dict[str, tuple[Any, Sequence[Any]]]:
-    """The settings that tuning may change: each one's default, and the values to search."""
-    method = _resolved(spec)
-    if is_builtin(spec):
-        fields = settings_of(method).values()
-        return {f.name: (f.default, c) for f in fields if (c := f.metadata.get("candidates"))}
-    given = inspect.signature(method).parameters if inspect.isclass(method) else {}
-    own = check("candidates", trait(method, "candidates"), dict[str, list[Any]])
-    for name in own:
+def candidates(cls: type, width: int) -> dict[str, tuple[Any, Sequence[Any]]]:
+    """The settings that a search may change: each one's default, and the values to try."""
+    found = {}
+    for name, field in settings_of(cls).items():
+        if values := field.metadata.get("candidates"):
+            values = values(width) if callable(values) else values
+            found[name] = (
+                values[len(values) // 2] if field.default is None else field.default,
+                values,
+            )
+    given = inspect.signature(cls).parameters
+    for name, values in check("candidates", trait(cls, "candidates"), dict[str, list[Any]]).items():
         if name not in given or given[name].default is inspect.Parameter.empty:
             raise FclkitError(
-                f"{settings_key(spec)}.candidates names {name}. Make that an argument of the "
-                "class, with a default from which the search starts, and pass the class itself."
+                f"{cls.__name__}.candidates names {name}. Make that an argument of the class, "
+                "with a default from which the search starts."
             )
-    return {name: (given[name].default, values) for name, values in own.items()}
+        found[name] = found[name][0] if name in found else given[name].default, values
+    return found
 
 
 def on_images(specs: list[Any], model: str | None) -> list[str]:
@@ -113,10 +123,11 @@ def check_model(model: Any, specs: list[Any] | None) -> str | None:
 
 def takes_blocks(specs: list[Any] | None) -> bool:
     """Whether data should be loaded with its blocks. It imports users' files."""
-    return any(trait(_resolved(spec), "takes") == "blocks" for spec in specs or [])
+    return any(trait(resolved(spec), "takes") == "blocks" for spec in specs or [])
 
 
-def _resolved(spec: Any, model: str | None = None) -> Any:
+def resolved(spec: Any, model: str | None = None) -> Any:
+    """The class or object that one of a run's `methods` stands for."""
     if is_builtin(spec):
         return builtins(model)[spec]
     return _from_file(spec) if isinstance(spec, str) else spec
@@ -189,16 +200,9 @@ def check_settings(
     return checked
 
 
-def tuned_settings(dataset: str, evaluation: str, method: str) -> dict[str, Any]:
-    """What `fclkit.tuning` chose on held-out training rows, if it has run for this case."""
-    text = resources.files("fclkit").joinpath("tuned.json").read_text(encoding="utf-8")
-    chosen = json.loads(text)["tuned"].get(dataset, {}).get(evaluation, {})
-    return chosen.get(method, {}).get("settings", {})
-
-
 def build_method(spec: Any, settings: Mapping[str, Any], model: str | None = None) -> Any:
     """A method object that follows the protocol, or an error that says what it lacks."""
-    method = _resolved(spec, model)
+    method = resolved(spec, model)
     name = settings_key(method)
     if inspect.isclass(method):
         try:

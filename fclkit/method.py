@@ -10,10 +10,11 @@ from torch import Tensor
 from fclkit._utils.files import StrPath
 
 
-def setting(default: Any, source: str = "ours", candidates: tuple[Any, ...] = ()) -> Any:
+def setting(default: Any, source: str = "ours", candidates: Any = ()) -> Any:
     """A field of a built-in method's dataclass, whose type says what the setting may be.
 
-    `source` is "paper" where a paper fixes the value, and tuning searches the `candidates`.
+    `source` is "paper" where a paper fixes the value, and a run searches the `candidates`. Those
+    are a tuple, or a function of the data's width. A default of None stands for the middle one.
     """
     return field(default=default, metadata={"source": source, "candidates": candidates})
 
@@ -68,7 +69,8 @@ class Method(Protocol):
     reads : sequence of paths
         Files that it reads, such as weights. A cached result lapses when one of them changes.
     candidates : dict, optional
-        For `fclkit.tuning`: the values to search for some of its arguments.
+        The values to try for some of its arguments. A run chooses among them on held-out
+        training rows, in the order of the dict, unless you set that argument.
     keeps, sends : str
         What it stores between rounds, and what a client uploads, in words.
     takes : {"features", "standardised", "blocks", "images"}, default="features"

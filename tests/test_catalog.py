@@ -48,7 +48,7 @@ def scenario(digits):
 def test_the_known_answer_of_this_version(scenario, digits, name):
     small = {"fedae": {"hidden": 16, "latent": 4, "lr": 0.01}, "ranpac": {"projections": 50}}
     settings = {name: small.get(name, {})}
-    run = fclkit.run(scenario, name, settings=settings, budget=(2, 1), device="cpu")
+    run = fclkit.run(scenario, name, settings=settings, budget=(2, 1), device="cpu", trials=0)
     model = run.models[name]
     answer = float(model.scores(torch.tensor(digits.test_x, dtype=model.dtype)).abs().mean())
     version = run.results[name]["environment"]["version"]
@@ -120,4 +120,4 @@ def test_a_new_closed_form_method_is_one_class_with_plain_defaults(digits, monke
     run = fclkit.run(fclkit.Scenario.si_blurry(digits), ["fixed", "afcl"], gamma=2)
     assert (run.weights["fixed"] == run.weights["afcl"]).all()
     assert run.results["fixed"]["setting_sources"] == {"penalty": "ours"}
-    assert catalog.candidates("fixed") == {}
+    assert catalog.candidates(Fixed, 64) == {}

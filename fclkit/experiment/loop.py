@@ -1,7 +1,8 @@
 """The one loop that trains any method on any scenario, and keeps its clock and byte counts."""
 
+import copy
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -16,9 +17,10 @@ from fclkit._utils import devices, generators, progress, trees
 from fclkit.data import lazy
 from fclkit.errors import FclkitError
 from fclkit.experiment import provenance
-from fclkit.experiment.evaluation import evaluate
+from fclkit.experiment.evaluation import evaluate, predict
 from fclkit.experiment.trial import Plan, Trial
 from fclkit.method import Client, Round, Setup, implements, trait
+from fclkit.metrics.base import percent
 from fclkit.scenario import Scenario
 
 MANY_IMAGES = 100_000  # passes over an image, which take a CPU about an hour or more
@@ -37,6 +39,20 @@ class Log:
     tasks: list[dict[str, Any]] = field(default_factory=list)  # accuracies and runtime, after each
     predictions: Tensor = field(default_factory=Tensor)  # the global model's, after the last
     weights: Tensor | None = None  # of a closed-form method
+    rounds: list[dict[str, Any]] = field(default_factory=list)  # if `on_round` asks for them
+
+
+class Hooks(NamedTuple):
+    """A user's functions, as `fclkit.run` describes them."""
+
+    on_upload: Callable[[Any, int, Round], Any] | None = None
+    on_round: Callable[[dict[str, Any]], Any] | None = None
+
+    def report(self, trial: Trial, rounds: list[dict[str, Any]]) -> None:
+        if self.on_round:
+            with generators.seeded(trial.plan.seed, trial.device):  # its draws change no result
+                for figures in rounds:
+                    self.on_round(dict(figures))
 
 
 class Step(NamedTuple):
@@ -77,7 +93,7 @@ def schedule(scenario: Scenario, plan: Plan, method: Any) -> Iterator[Step]:
             yield Step(task, index, present, index == len(rounds) - 1)
 
 
-def train(trial: Trial, checkpoint: Path | None = None) -> Log:
+def train(trial: Trial, hooks: Hooks, checkpoint: Path | None = None) -> Log:
     """Train and evaluate to the end, from `checkpoint` if it holds an earlier try."""
     method, setup = trial.method, _setup(trial)
     steps = list(schedule(trial.scenario, trial.plan, method))
@@ -85,15 +101,19 @@ def train(trial: Trial, checkpoint: Path | None = None) -> Log:
     if not trial.builtin:
         import_module("torch._dynamo")  # or its first torch.optim call takes seconds, on the clock
     _warn_if_long(trial, steps)
-    with generators.seeded(trial.plan.seed, trial.device):
+    with generators.seeded(trial.plan.seed, trial.device), devices.deterministic():
         method.start(setup)
         if checkpoint and (saved := trees.load(checkpoint)):
             log = _resume(trial, setup, *saved)
+            hooks.report(trial, log.rounds)
         with progress.bar(len(steps), trial.name, "round", log.steps) as bar:
             for step in steps[log.steps :]:
                 log.steps += 1
                 if step.rows:
-                    _round(trial, step, log)
+                    _round(trial, step, log, hooks)
+                if hooks.on_round:
+                    log.rounds.append(_figures(trial, setup, steps[: log.steps], log))
+                    hooks.report(trial, log.rounds[-1:])
                 if step.ends_task:
                     _end_task(trial, steps[: log.steps], log)
                 if checkpoint and log.steps < len(steps):
@@ -104,6 +124,17 @@ def train(trial: Trial, checkpoint: Path | None = None) -> Log:
     weights = getattr(method, "coef_", None) if trial.builtin else None
     log.weights = None if weights is None else torch.from_numpy(weights)
     return log
+
+
+def final_predictions(trial: Trial) -> np.ndarray:
+    """Train to the end, and only then ask the global model about the test rows."""
+    steps = [step for step in schedule(trial.scenario, trial.plan, trial.method) if step.rows]
+    with generators.seeded(trial.plan.seed, trial.device), devices.deterministic():
+        trial.method.start(_setup(trial))
+        for step in steps:
+            _round(trial, step, Log({}), Hooks())
+        rows, seen = np.arange(len(trial.labels["test"])), trial.seen(trial.scenario.tasks - 1)
+        return predict(trial, rows, [seen], None, has_model=bool(steps))[0].numpy()
 
 
 def _setup(trial: Trial) -> Setup:
@@ -134,7 +165,7 @@ def _warn_if_long(trial: Trial, steps: list[Step]) -> None:
         )
 
 
-def _round(trial: Trial, step: Step, log: Log) -> None:
+def _round(trial: Trial, step: Step, log: Log, hooks: Hooks) -> None:
     """Only the client and server steps are on the clock (AFCL, B.2)."""
     method, labels = trial.method, trial.labels["train"]
     clients = [
@@ -154,12 +185,40 @@ def _round(trial: Trial, step: Step, log: Log) -> None:
         row = clients[0].x.subset([0]) if on_images else trial.scenario.data.train_x[0]
         log.bytes_sent = step.size * (_nbytes(row) + 8)
     else:
+        if hooks.on_upload:
+            uploads = list(uploads)
+            for at, client in enumerate(step.rows):
+                own = copy.deepcopy(uploads[at])  # the client may still use what it sent
+                changed = hooks.on_upload(own, client, this_round)
+                uploads[at] = own if changed is None else changed
         log.bytes_sent += sum(map(_nbytes, uploads))
     del clients  # their rows would add to the server's peak
     with _timed(log, trial.device):
         method.server_step(uploads, this_round)
     if implements(method, "sent_back"):
         log.bytes_received = (log.bytes_received or 0) + len(uploads) * _nbytes(method.sent_back())
+
+
+def _figures(trial: Trial, setup: Setup, so_far: list[Step], log: Log) -> dict[str, Any]:
+    """What `on_round` gets. Scoring may draw random numbers, so the generators are put back."""
+    step, labels, state = so_far[-1], trial.labels["test"], setup.generator.get_state()
+    seen = trial.seen(step.task)
+    rows = np.flatnonzero(seen.cpu().numpy()[labels])
+    with generators.seeded(trial.plan.seed, trial.device):
+        predicted = predict(trial, rows, [seen], None, any(each.rows for each in so_far))
+    setup.generator.set_state(state)
+    right = predicted[0].numpy() == labels[rows]
+    return {
+        "method": trial.name,
+        "task": step.task,
+        "round": step.round,
+        "step": log.steps,
+        "accuracy": 100 * int(right.sum()) / len(labels),
+        "seen_accuracy": percent(right) if len(rows) else None,
+        "bytes_sent": log.bytes_sent,
+        "bytes_received": log.bytes_received,
+        "runtime_s": log.runtime_s,
+    }
 
 
 def _end_task(trial: Trial, so_far: list[Step], log: Log) -> None:

@@ -1,5 +1,6 @@
 """What `fclkit.run` returns, and how it shows itself."""
 
+import html
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fclkit._utils.escaping import markdown_text
-from fclkit._utils.wording import SOURCES, machine
+from fclkit._utils.wording import SOURCES, listing, machine
 from fclkit.experiment.evaluation import NO_CLASS
 from fclkit.experiment.loop import Log
+from fclkit.metrics.balance import is_uneven
 from fclkit.scenario import Scenario
 
 
@@ -31,6 +33,8 @@ class Run:
         The (classes, features) weights of the closed-form methods.
     models : dict
         The methods themselves, if they were trained now and did not come from the cache.
+    search_s : dict of float
+        The seconds spent on choosing settings, which are in no runtime. `results` has the trials.
 
     Examples
     --------
@@ -48,6 +52,7 @@ class Run:
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     models: dict[str, Any] = field(default_factory=dict)
+    search_s: dict[str, float] = field(default_factory=dict)
 
     def add(self, name: str, result: dict[str, Any], log: Log, model: Any) -> None:
         self.results[name] = result
@@ -68,10 +73,14 @@ class Run:
         return [name for name in self.results if name not in self.models]
 
     def table(self) -> pd.DataFrame:
-        """Accuracies in percent, with the budget that gave them."""
+        """Accuracies in percent, with the budget that gave them.
+
+        Where the classes are uneven, the balanced accuracy comes first.
+        """
         rows = {}
         for result in self.results.values():
-            row = {
+            row = {"balanced accuracy": result["balanced_accuracy"]} if is_uneven(result) else {}
+            row |= {
                 metric.column: metric.summary(metric.read(result))
                 if metric.shape == "curve"
                 else metric.read(result)
@@ -116,9 +125,32 @@ class Run:
         sentences = [f"Data: {data.name}, with {data.backbone} as the backbone."]
         if data.backbone_s:
             sentences.append(f"Extraction took {data.backbone_s:,.0f} s, in no method's runtime.")
-        sentences += [*data.notes, *self.scenario.notes, f"Trained on: {'; '.join(machines)}."]
+        sentences += [*data.notes, *self.remarks(), f"Trained on: {'; '.join(machines)}."]
         sentences.append(f"From the cache: {', '.join(self.cached) or 'nothing'}.")
         return markdown_text(" ".join(sentences))
+
+    def remarks(self) -> list[str]:
+        """What a reader of the table must know about the split, the classes and the settings."""
+        said = list(self.scenario.notes)
+        if uneven := next(filter(is_uneven, self.results.values()), None):
+            sizes = [size for size in uneven["class_rows"] if size]
+            said.append(
+                f"The classes are uneven, with {min(sizes):,} to {max(sizes):,} test rows each, so "
+                "go by the balanced accuracy."
+            )
+        for result in self.results.values():
+            if never := result["never_predicted"]:
+                classes = "the class" if len(never) == 1 else f"{len(never)} classes:"
+                said.append(f"{result['label']} never predicts {classes} {listing(never, 8)}.")
+        for result in self.results.values():
+            if search := result.get("search"):
+                tuned = [k for k, source in result["setting_sources"].items() if source == "tuned"]
+                chosen = ", ".join(f"{name}={result['settings'][name]}" for name in tuned)
+                said.append(
+                    f"{result['label']} chose {chosen} in {len(search['trials'])} trials on "
+                    f"{search['rows']:,} held-out training rows, outside its runtime."
+                )
+        return said
 
     def _headed(self, table: pd.DataFrame) -> pd.DataFrame:
         """A slice is named in the table itself, so that no copy of it passes for the whole."""
@@ -129,10 +161,11 @@ class Run:
         return self.table().join(self.costs().drop(columns=["sends", "keeps"]))
 
     def __repr__(self) -> str:
-        return self._summary().to_string(na_rep="–")
+        return "\n".join([self._summary().to_string(na_rep="–"), *self.remarks()])
 
     def _repr_html_(self) -> str:
-        return self._summary().to_html(na_rep="–")
+        remarks = "<br>".join(map(html.escape, self.remarks()))
+        return self._summary().to_html(na_rep="–") + (f"<p>{remarks}</p>" if remarks else "")
 
 
 def describe_budget(budget: dict[str, Any]) -> str:

@@ -1,5 +1,8 @@
 """`fclkit.run`: several methods on one scenario, under one budget."""
 
+import functools
+import time
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, Literal
 
@@ -7,16 +10,18 @@ import numpy as np
 
 from fclkit import catalog
 from fclkit._utils import devices
-from fclkit._utils.checks import Count, Gamma, Participation, Seed, check
+from fclkit._utils.checks import Count, Gamma, Participation, Seed, Whole, check
 from fclkit.data.dataset import Dataset
+from fclkit.data.loading import load
 from fclkit.data.screening import for_experiment
 from fclkit.errors import FclkitError
-from fclkit.experiment import identity
+from fclkit.experiment import identity, search
 from fclkit.experiment.cache import train_once
-from fclkit.experiment.loop import Log, train
+from fclkit.experiment.loop import Hooks, Log, train
 from fclkit.experiment.outcome import Run
-from fclkit.experiment.trial import Plan, Shared, Trial, prepare
-from fclkit.method import trait
+from fclkit.experiment.preparing import prepare
+from fclkit.experiment.trial import Plan, Shared, Trial
+from fclkit.method import Round, trait
 from fclkit.metrics import History
 from fclkit.scenario import Scenario
 
@@ -37,6 +42,9 @@ def run(
     seed: int | None = None,
     device: str = "auto",
     cache: bool = False,
+    trials: int | None = None,
+    on_upload: Callable[[Any, int, Round], Any] | None = None,
+    on_round: Callable[[dict[str, Any]], Any] | None = None,
 ) -> Run:
     """Train and score each method on the scenario, apart from the others.
 
@@ -47,11 +55,12 @@ def run(
     methods : str, class, object, or a list of them, default="afcl"
         Built-in names, "file.py:Class" names, and your own classes or objects: see `Method`.
     settings : dict, optional
-        By method, as in {"fedprox": {"mu": 0.1}}. "epochs" overrides the budget's.
+        By method, as in {"fedprox": {"mu": 0.1}}. "epochs" overrides the budget's. A setting
+        with candidates that you leave out is chosen on held-out training rows.
     model : {"resnet18", "resnet18-scratch"}, optional
         The network that the gradient baselines train on images, in place of features.
     budget : {"auto", "quick", "full"} or (rounds, epochs), default="auto"
-        "auto" is quick on digits, and full elsewhere.
+        "auto" is quick on the pixels of the built-in digits, and full elsewhere.
     rounds, epochs : int, optional
         In place of the budget's rounds a task, or its epochs a round.
     gamma : float or "auto", default=1.0
@@ -65,6 +74,16 @@ def run(
     cache : bool, default=False
         Whether to reuse stored results of the methods that have a `version`, as all built-in
         ones do, and to resume their interrupted runs.
+    trials : int, optional
+        The most settings that a method may try, each at the cost of about one run. By default
+        five, and none for a method that trains on images. With 0, the defaults stand.
+    on_upload : function, optional
+        `on_upload(upload, client, round)` gets a copy of each upload on its way to the server, and
+        returns what arrives in its place, or None for that copy. Such a run is never cached.
+    on_round : function, optional
+        After each round it gets a dict: `method`, `task`, `round`, `step`, `accuracy` on all test
+        rows, `seen_accuracy` on those of the classes so far, and the totals `bytes_sent`,
+        `bytes_received` and `runtime_s`. A cached run replays them.
 
     Returns
     -------
@@ -79,6 +98,49 @@ def run(
     >>> run.results["afcl"]["accuracy"] == run.results["joint"]["accuracy"]
     True
     """
+    hooks = Hooks(on_upload, on_round)
+    for name, hook in hooks._asdict().items():
+        if not (hook is None or callable(hook)):
+            raise FclkitError(f"{name} must be a function, not {hook!r}.")
+    how = (budget, rounds, epochs, gamma, participation, seed, device, trials, on_upload)
+    shared, prepared = set_up(scenario, methods, settings, model, *how)
+    outcome = Run(shared.scenario, shared.budget)
+    for trial in prepared:
+        cached = cache and trait(trial.method, "version") is not None
+        try:
+            start = time.perf_counter()
+            trial, record = search.tuned(trial, shared, cached)
+            if record:
+                outcome.search_s[trial.name] = time.perf_counter() - start
+            if cached and not on_upload:
+                log, new = train_once(trial, hooks)
+            else:
+                log, new = train(trial, hooks), True
+        except FclkitError as error:  # of several methods, say which one it was
+            if trial.name in str(error):
+                raise
+            raise FclkitError(f"{trial.name}: {error}") from error
+        result = _result(trial, shared, log) | ({"search": record} if record else {})
+        outcome.add(trial.name, result, log, trial.method if new else None)
+    return outcome
+
+
+def set_up(
+    scenario: Scenario,
+    methods: Any,
+    settings: Any,
+    model: str | None,
+    budget: Any,
+    rounds: int | None,
+    epochs: int | None,
+    gamma: float | str,
+    participation: float,
+    seed: int | None,
+    device: str,
+    trials: int | None,
+    on_upload: Callable[..., Any] | None = None,
+) -> tuple[Shared, list[Trial]]:
+    """Check the arguments of `run` and build every method, so that none trains in vain."""
     if not isinstance(scenario, Scenario):
         raise FclkitError(
             f"run takes a Scenario first, not a {type(scenario).__name__}. Split the data, "
@@ -87,6 +149,8 @@ def run(
     specs = catalog.check_methods(methods)
     model = catalog.check_model(model, specs)
     settings = catalog.check_settings(settings, specs, model)
+    data = scenario.data
+    scenario = replace(scenario, data=for_experiment(data))
     budget_name, *usual = _budget(budget, scenario)
     plan = Plan(
         usual[0] if rounds is None else check("rounds", rounds, Count),
@@ -96,28 +160,15 @@ def run(
         devices.resolve(device),
     )
     budget_name = budget_name if [plan.rounds, plan.epochs] == usual else "custom"
-    data = scenario.data
-    scenario = replace(scenario, data=for_experiment(data))
-    gamma = check("gamma", gamma, Gamma)
-    shared = Shared(scenario, plan, gamma, model, identity.source_of(data))
-    trials = [prepare(spec, settings.get(catalog.settings_key(spec), {}), shared) for spec in specs]
-    labels = [trial.label for trial in trials]  # tables have one row for each
-    for trial in trials:
+    gamma, trials = check("gamma", gamma, Gamma), check("trials", trials, Whole | None)
+    source = identity.source_of(data)
+    shared = Shared(scenario, plan, budget_name, gamma, model, trials, on_upload, source)
+    made = [prepare(spec, settings.get(catalog.settings_key(spec), {}), shared) for spec in specs]
+    labels = [trial.label for trial in made]  # tables have one row for each
+    for trial in made:
         if labels.count(trial.label) > 1 or (trial.name in catalog.METHODS and not trial.builtin):
             raise FclkitError(f"Two methods are called {trial.label}. Give yours another `name`.")
-
-    outcome = Run(scenario, budget_name)
-    for trial in trials:
-        try:
-            cached = cache and trait(trial.method, "version") is not None
-            log, new = train_once(trial) if cached else (train(trial), True)
-        except FclkitError as error:  # of several methods, say which one it was
-            if trial.name in str(error):
-                raise
-            raise FclkitError(f"{trial.name}: {error}") from error
-        result = _result(trial, shared, budget_name, log)
-        outcome.add(trial.name, result, log, trial.method if new else None)
-    return outcome
+    return shared, made
 
 
 def named_budget(budget: Any, dataset: str) -> str:
@@ -129,12 +180,25 @@ def named_budget(budget: Any, dataset: str) -> str:
 def _budget(budget: Any, scenario: Scenario) -> tuple[str, int, int]:
     if isinstance(budget, tuple | list) and len(budget) == 2:
         return "custom", check("rounds", budget[0], Count), check("epochs", budget[1], Count)
-    name = named_budget(budget, scenario.data.name)
+    name = named_budget(budget, "digits" if _holds_digits(scenario.data) else "")
     return name, *scenario.evaluation.budgets[name]
 
 
-def _result(trial: Trial, shared: Shared, budget_name: str, log: Log) -> dict[str, Any]:
-    evaluation, plan = trial.scenario.evaluation, trial.plan
+def _holds_digits(data: Dataset) -> bool:
+    """Whether its rows are the built-in digits' pixels, under whatever name."""
+    if data.train_x.shape[1] != 64 or data.columns is not None:
+        return False
+    return all(row.tobytes() in _digits_rows() for row in data.train_x[:50].astype(np.float32))
+
+
+@functools.cache
+def _digits_rows() -> set[bytes]:
+    digits = load("digits")
+    return {row.tobytes() for row in np.vstack([digits.train_x, digits.test_x], dtype=np.float32)}
+
+
+def _result(trial: Trial, shared: Shared, log: Log) -> dict[str, Any]:
+    evaluation, plan, budget_name = trial.scenario.evaluation, trial.plan, shared.budget
     epochs = None if trait(trial.method, "one_shot") else plan.epochs
     if epochs and (plan.rounds, epochs) != evaluation.budgets.get(budget_name):
         budget_name = "custom"

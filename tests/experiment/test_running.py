@@ -157,7 +157,7 @@ def test_a_run_stopped_by_a_full_disk_resumes_to_the_same_result(
 ):
     def run(**options):
         return fclkit.run(
-            Scenario.private_classes(digits, tasks=2), method, budget=(2, 1), **options
+            Scenario.private_classes(digits, tasks=2), method, budget=(2, 1), trials=0, **options
         )
 
     whole, writes, taken, step = run(), [], [], catalog.METHODS[method].client_step
@@ -184,7 +184,9 @@ def test_a_run_stopped_by_a_full_disk_resumes_to_the_same_result(
 
 def test_of_two_identical_runs_at_once_one_trains(scenario):
     with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(lambda _: fclkit.run(scenario, "fedavg", cache=True), range(2)))
+        runs = list(
+            pool.map(lambda _: fclkit.run(scenario, "fedavg", cache=True, trials=2), range(2))
+        )
     assert sorted(run.cached for run in runs) == [[], ["fedavg"]]
     assert runs[0].results == runs[1].results
 
@@ -224,10 +226,12 @@ def test_a_refusal_in_training_names_the_method(scenario):
 
 @pytest.mark.parametrize("name", ["afcl", "afcl-plus", "fedae", "fedavg", "glfc"])
 def test_a_dropped_model_is_freed_without_waiting_for_the_collector(scenario, name):
-    fclkit.run(scenario, name, budget=(1, 1))  # what a first call imports may keep its frames
+    fclkit.run(
+        scenario, name, budget=(1, 1), trials=0
+    )  # what a first call imports may keep its frames
     gc.disable()
     try:
-        run = fclkit.run(scenario, name, budget=(1, 1))
+        run = fclkit.run(scenario, name, budget=(1, 1), trials=0)
         model = weakref.ref(run.models.pop(name))
         assert model() is None
     finally:

@@ -120,7 +120,7 @@ def wine(units=1.0, start=0.0):
 )
 def test_the_units_of_a_table_do_not_change_a_trained_methods_predictions(name):
     def run(scenario):
-        return fclkit.run(scenario, name, budget=(2, 3), device="cpu")
+        return fclkit.run(scenario, name, budget=(2, 3), device="cpu", trials=0)
 
     plain = run(wine())
     x = torch.tensor(plain.scenario.data.standardised().test_x, dtype=torch.float32)
