@@ -7,9 +7,10 @@ import numpy as np
 from fclkit import partition as cut
 from fclkit._utils.checks import Tasks, check
 from fclkit.data.dataset import Dataset
+from fclkit.data.screening import require_sound
 from fclkit.metrics import afcl
 from fclkit.scenario.clients import ClientOptions, awkward, deal, deal_by
-from fclkit.scenario.common import check_data, count_tasks, plain, rows_of_classes
+from fclkit.scenario.common import count_tasks, plain, rows_of_classes
 
 if TYPE_CHECKING:
     from fclkit.scenario import Scenario
@@ -65,7 +66,7 @@ def si_blurry(
     >>> scenario.tasks, scenario.clients, scenario.evaluation.name
     (2, 3, 'afcl')
     """
-    check_data(data)
+    require_sound(data)
     how = ClientOptions.checked(partition=partition, **options)
     labels, notes = data.train_y, []
     if data.train_task is None:

@@ -1,6 +1,5 @@
 """A scenario as a JSON file. Format 2 added "notes" and "relabelled" to format 1."""
 
-import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from fclkit._utils.digests import sha256
 from fclkit._utils.files import StrPath, atomic
 from fclkit.data.dataset import Dataset
+from fclkit.data.screening import require_sound
 from fclkit.errors import FclkitError
-from fclkit.scenario.common import check_data
 
 if TYPE_CHECKING:
     from fclkit.scenario import Scenario
@@ -50,7 +50,7 @@ def write(scenario: "Scenario", path: StrPath) -> None:
 
 
 def read(cls: type["Scenario"], path: StrPath, data: Dataset) -> "Scenario":
-    check_data(data)
+    require_sound(data)
     saved = _contents(path)
     if saved.labels is not None and saved.labels not in _label_digests(data):
         raise FclkitError(
@@ -94,4 +94,5 @@ def _to_json(value: Any) -> str:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(_to_json(value).encode()).hexdigest()
+    """The hash of `value` as compact JSON. Stored files rest on this very form."""
+    return sha256([_to_json(value).encode()]).hex()

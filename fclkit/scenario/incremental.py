@@ -10,10 +10,11 @@ from fclkit import partition as cut
 from fclkit._utils.checks import Seed, Tasks, check
 from fclkit._utils.wording import listing
 from fclkit.data.dataset import Dataset
+from fclkit.data.screening import require_sound
 from fclkit.errors import FclkitError
 from fclkit.metrics import incremental
 from fclkit.scenario.clients import ClientOptions, awkward, deal
-from fclkit.scenario.common import check_data, domains_of, plain, rows_of_classes
+from fclkit.scenario.common import domains_of, plain, rows_of_classes
 
 if TYPE_CHECKING:
     from fclkit.scenario import Scenario
@@ -81,7 +82,7 @@ def class_incremental(
     >>> np.unique(data.test_y[scenario.test[0]]).tolist()
     [2, 4]
     """
-    check_data(data)
+    require_sound(data)
     how = ClientOptions.checked(
         partition=partition,
         classes_per_client=classes_per_client,
@@ -150,7 +151,7 @@ def domain_incremental(
     >>> fclkit.Scenario.domain_incremental(data, order=["night", "day"]).test
     [array([2, 3]), array([0, 1])]
     """
-    check_data(data)
+    require_sound(data)
     how = ClientOptions.checked(**options)
     trained, tested = domains_of(data, "train"), domains_of(data, "test")
     names = _ordered(trained, order, "domain")

@@ -10,8 +10,8 @@ from pandas import MultiIndex
 from fclkit import metrics
 from fclkit._utils.checks import Seed, Tasks, check
 from fclkit.data.dataset import Dataset
+from fclkit.data.screening import require_sound
 from fclkit.errors import FclkitError
-from fclkit.scenario.common import check_data
 
 if TYPE_CHECKING:
     from fclkit.scenario import Scenario
@@ -54,7 +54,7 @@ def from_indices(
     >>> fclkit.Scenario.from_indices(fclkit.load("digits"), train).train[1]
     [array([3]), array([4, 5])]
     """
-    check_data(data)
+    require_sound(data)
     if len(train) and not np.iterable(next(iter(train))):
         raise FclkitError(
             "train must be a list of tasks, each a list of clients' rows. "

@@ -9,9 +9,10 @@ from pydantic import Field
 from fclkit import partition as cut
 from fclkit._utils.checks import Clients, Count, Positive, Share, Whole, check
 from fclkit.data.dataset import Dataset
+from fclkit.data.screening import require_sound
 from fclkit.errors import FclkitError
 from fclkit.metrics import fedae
-from fclkit.scenario.common import check_data, count_tasks, plain, rows_of_classes
+from fclkit.scenario.common import count_tasks, plain, rows_of_classes
 
 if TYPE_CHECKING:
     from fclkit.scenario import Scenario
@@ -70,7 +71,7 @@ def private_classes(
     >>> len(set(data.train_y[scenario.train[0][0]]))
     2
     """
-    check_data(data)
+    require_sound(data)
     if data.train_task is not None and data.train_client is not None:
         natural = cls.si_blurry(data, seed=seed)
         test = [
