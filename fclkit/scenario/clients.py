@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from fclkit import partition as cut
-from fclkit._utils.checks import Clients, Count, NonNegative, Record, Share, check
+from fclkit._utils.checks import Checked, Clients, Count, NonNegative, Share, check
 from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
 from fclkit.scenario.common import domains_of
@@ -20,7 +20,7 @@ CLASSES_PER_CLIENT = 2
 Holdings = list[list[np.ndarray]]  # [task][client]: rows of data.train_x
 
 
-class ClientOptions(Record):
+class ClientOptions(Checked):
     """`Scenario.class_incremental` says what each of these means."""
 
     partition: Literal["per-class", "dirichlet", "iid", "classes", "domain"] = "per-class"
