@@ -101,7 +101,10 @@ def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     )
     for name, hashes in repeats.unstated(runs, conditions).items():
         conditions[f".{name}"] = (f"{name} " + hashes).where(hashes != "", "")
-    given = dict(zip(runs.index, values, strict=True))
+    given = {
+        at: row | own
+        for (at, row), own in zip(conditions.to_dict("index").items(), values, strict=True)
+    }
     usual = conditions.backbone.value_counts(sort=False).idxmax()
     rare = pd.Series("", runs.index)
     # As conditions, the rarer backbones may make a table too wide or gappy. They then name rows.
@@ -118,7 +121,7 @@ def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
         shared += " (unless a row names another backbone)"
 
     def order(run: Any) -> list[Any]:
-        own = conditions.loc[run.Index].to_dict() | given[run.Index]
+        own = given[run.Index]
         settings = [(name, _rank(value)) for name, value in sorted(run.identity.settings.items())]
         method = [method_order(run.method), run.label, rare[run.Index]]
         return [

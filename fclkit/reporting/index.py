@@ -56,7 +56,7 @@ def build_index(
 ) -> Path:
     """Write the index of the runs under `folder`, and return the path of its HTML page.
 
-    From the runs' frame, `planned` makes the rows of the table that says what has been run, and what has not.
+    From the runs' frame, `planned` makes the table that says what has been run, and what has not.
     """
     root = collect.existing(folder)
     with locked(root / "index.html"):

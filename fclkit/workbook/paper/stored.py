@@ -38,6 +38,11 @@ def evidence(folder: StrPath | None = None) -> Found:
 
 
 def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
+    return {cell: frame.iloc[rows] for cell, rows in _places(frame, cells).items()}
+
+
+def _places(frame: pd.DataFrame, cells: Iterable[Cell]) -> dict[Cell, Any]:
+    """The numbers of each cell's rows in the frame, if it has any."""
     if frame.empty:
         return {}
     held: dict[Hashable, tuple[str, str]] = {}
@@ -52,7 +57,7 @@ def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
         budget = (ROUNDS, cell.epochs) if cell.epochs else None
         settings = {"model": cell.model} if cell.model else {}
         if (key := _key(cell.experiment, cell.parameters, cell.method, settings, budget)) in held:
-            found[cell] = frame.iloc[rows[held[key]]]
+            found[cell] = rows[held[key]]
     return found
 
 
@@ -67,7 +72,7 @@ def _key(
 
 def planned(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """The grid in a few rows: methods share one if they are equally far."""
-    done = _match(frame, grid.cells())
+    done = _places(frame, grid.cells())
 
     def progress(cells: list[Cell]) -> tuple[int | None, int, int]:
         return cells[0].epochs, sum(cell in done for cell in cells), len(cells)
