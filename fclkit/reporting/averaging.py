@@ -91,20 +91,11 @@ def _comparison(frame: pd.DataFrame) -> Comparison:
 
 def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """The runs in the tables' order, each with its condition and name; and what they share."""
-    hidden = dict.fromkeys(("dataset", "seed", "split"))
-    values = [
-        own | hidden | {"tasks": tasks}
-        for own, tasks in zip(collect.parameters(runs), runs.tasks, strict=True)
-    ]
-    conditions = pd.DataFrame([phrases(naming.in_order(own)) for own in values], runs.index).fillna(
-        ""
-    )
+    given = [own | dict.fromkeys(("dataset", "seed", "split")) for own in collect.parameters(runs)]
+    words = (phrases(naming.in_order(own)) for own in given)
+    conditions = pd.DataFrame(words, runs.index).fillna("")
     for name, hashes in repeats.unstated(runs, conditions).items():
         conditions[f".{name}"] = (f"{name} " + hashes).where(hashes != "", "")
-    given = {
-        at: row | own
-        for (at, row), own in zip(conditions.to_dict("index").items(), values, strict=True)
-    }
     usual = conditions.backbone.value_counts(sort=False).idxmax()
     rare = pd.Series("", runs.index)
     # As conditions, the rarer backbones may make a table too wide or gappy. They then name rows.
@@ -120,20 +111,15 @@ def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     if (rare != "").any():
         shared += " (unless a row names another backbone)"
 
-    def order(run: Any) -> list[Any]:
-        own = given[run.Index]
+    def order(run: Any, own: dict[str, Any], said: dict[str, str]) -> list[Any]:
+        values = [_rank(own.get(name, said[name])) for name in differing]
         settings = [(name, _rank(value)) for name, value in sorted(run.identity.settings.items())]
         method = [method_order(run.method), run.label, rare[run.Index]]
-        return [
-            [_rank(own[name]) for name in differing],
-            method,
-            settings,
-            run.variant,
-            run.schedule,
-        ]
+        return [values, method, settings, run.variant, run.schedule, run.Index]
 
-    in_order = [run.Index for run in sorted(runs.itertuples(), key=order)]
-    return runs.assign(condition=condition, name=_names(runs, rare)).loc[in_order], shared
+    keys = sorted(map(order, runs.itertuples(), given, conditions.to_dict("records")))
+    named = runs.assign(condition=condition, name=_names(runs, rare))
+    return named.loc[[key[-1] for key in keys]], shared
 
 
 def _names(runs: pd.DataFrame, backbones: pd.Series) -> pd.Series:

@@ -197,7 +197,8 @@ def _method_rows(folder: str, record: records.RunRecord, method: str) -> list[di
     identity = _IDENTITY.validate_python(stored["identity"])
     evaluation, budget = metrics.named(stored["evaluation"]), result.budget
     dataset, tasks = str(given.get("dataset") or data.name), len(result.cumulative_runtime_s)
-    used = {"dataset": dataset, "backbone": data.backbone, "seed": given.get("seed", identity.seed)}
+    used = {"dataset": dataset, "backbone": data.backbone, "tasks": tasks}
+    used["seed"] = given.get("seed", identity.seed)
     if (participation := identity.budget["participation"]) != 1:
         used["participation"] = participation
     # Rounds matter to a one-shot method only when they decide who is drawn.

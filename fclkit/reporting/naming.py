@@ -15,7 +15,8 @@ LEADING = ("dataset", "alpha", "tasks", "clients", "seed")
 ALWAYS = (*LEADING, "class_order")
 # These only choose what runs, or are requests whose outcome each result records for itself.
 REQUESTS = ("methods", "ablations", "settings", "budget", "device")
-OUR_REQUESTS = ("rounds", "epochs", "model", "ladder", "blocks")  # a user's may mean others
+# So are these, in our notebooks. A user's notebook may mean other things by them.
+OUR_REQUESTS = ("rounds", "epochs", "trials", "model", "ladder", "blocks")
 
 
 def words(parameters: Mapping[str, Any]) -> dict[str, str]:

@@ -76,6 +76,7 @@ OUR_TYPES: dict[str, Any] = {
     "protocol": Literal["ours", "authors"],
     "scenario": Literal["class", "domain"],
     "split": Annotated[Name, AfterValidator(_file)] | None,
+    "trials": checks.Whole | None,
 }
 # These hold only where a notebook is known to read its data by them, since a user's own
 # notebook may mean something else by `size` or `task`.
@@ -106,6 +107,7 @@ _EXPERIMENT = _RIDGE | {
     "budget": "auto",
     "rounds": None,
     "epochs": None,
+    "trials": None,
     "tasks": None,
     "participation": 1.0,
     "evaluate": "test",

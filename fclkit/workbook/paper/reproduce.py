@@ -15,7 +15,7 @@ from fclkit.errors import FclkitError
 from fclkit.reporting import collect, index
 from fclkit.reporting.runner import run_all
 from fclkit.workbook.paper import grid, running, stored
-from fclkit.workbook.paper.grid import Cell, grouped
+from fclkit.workbook.paper.grid import grouped
 
 DEFAULT = ("dataset=mnist", "seed=42", "part=features", "methods=afcl,ncm,lda,fedavg-paper")
 
@@ -38,6 +38,10 @@ def reproduce(words: list[str], committed: Path, root: Path, size: int = 1) -> b
         )
     if lacking:
         print(f"Leaving out {len(lacking)} of {len(cells)} results, which are not committed.")
+    if old := {cell.method for cell, rows in ours.items() if running.is_stale(cell, rows.iloc[-1])}:
+        print(
+            f"These methods have changed since their results were stored: {', '.join(sorted(old))}."
+        )
     # This covers the results that are not recomputed too, and needs no training.
     if tables := index.outdated(committed):
         print(
@@ -45,7 +49,7 @@ def reproduce(words: list[str], committed: Path, root: Path, size: int = 1) -> b
             f"been altered; after a change that you meant, run `fclkit index {committed}`."
         )
 
-    yours = _recompute(list(ours), root, size)
+    yours = _recompute(ours, root, size)
     agreeing = 0
     for split, its in grouped(ours).items():
         rows = []
@@ -63,12 +67,12 @@ def reproduce(words: list[str], committed: Path, root: Path, size: int = 1) -> b
     return agreeing == len(ours) and not tables
 
 
-def _recompute(cells: list[Cell], root: Path, size: int) -> stored.Found:
+def _recompute(ours: stored.Found, root: Path, size: int) -> stored.Found:
     found: stored.Found = {}
     folders: list[Path] = []
-    for dataset, its in grouped(cells, lambda cell: cell.dataset).items():
+    for dataset, its in grouped(ours, lambda cell: cell.dataset).items():
         folders.clear()
-        jobs = running.jobs(its)
+        jobs = running.jobs(its, like=ours)
         # Kernels find the dataset, or keep its download, but no features and no results.
         data = running.data_root(dataset) or downloads.roots()[0]
         with (
@@ -77,7 +81,7 @@ def _recompute(cells: list[Cell], root: Path, size: int) -> stored.Found:
         ):
             run_all(jobs, root, size, force=True, on_stored=lambda at, _: folders.append(at))
         for folder in folders:  # and no other: `root` may hold the same cell from before
-            found |= stored.find(folder, its)
+            found |= stored.find(folder, its, any_settings=True)
     return found
 
 

@@ -27,7 +27,7 @@ def run(
 ) -> int:
     """Bring `root` closer to holding `cells`, and return how many runs failed."""
     done = stored.find(root, cells)
-    old = {cell: rows.iloc[-1] for cell, rows in done.items() if _is_stale(cell, rows.iloc[-1])}
+    old = {cell: rows.iloc[-1] for cell, rows in done.items() if is_stale(cell, rows.iloc[-1])}
     print(f"{len(done)} of {len(cells)} results are in {root}.")
     if old and not stale:
         print(f"{len(old)} are stale, as their method has a newer version. --stale reruns them:")
@@ -55,12 +55,23 @@ def run(
     return run_all(runs, root, size, force=True, on_stored=keep) if runs else 0
 
 
-def jobs(cells: Iterable[Cell]) -> list[NotebookJob]:
-    """A run for each split. The methods of one split share a kernel."""
-    return _plan(
-        (its[0].experiment, its[0].parameters | {"methods": [cell.method for cell in its]})
-        for its in grouped(cells).values()
-    )
+def jobs(cells: Iterable[Cell], like: stored.Found | None = None) -> list[NotebookJob]:
+    """A run for each split. The methods of one split share a kernel.
+
+    If they are to be `like` stored results, they take the settings that were chosen for those.
+    """
+    runs = []
+    for its in grouped(cells).values():
+        given = its[0].parameters | {"methods": [cell.method for cell in its]}
+        if like:
+            chosen = {cell.method: _chosen(like[cell].iloc[-1]) for cell in its}
+            given |= {"trials": 0, "settings": {name: own for name, own in chosen.items() if own}}
+        runs.append((its[0].experiment, given))
+    return _plan(runs)
+
+
+def _chosen(run: Any) -> dict[str, Any]:
+    return {name: value for name, value in run.settings.items() if run.sources[name] == "tuned"}
 
 
 def _reruns(old: Mapping[Cell, Any]) -> list[NotebookJob]:
@@ -78,7 +89,7 @@ def _plan(runs: Iterable[tuple[str, dict[str, Any]]]) -> list[NotebookJob]:
     return plan([(notebook(name), {k: [v] for k, v in given.items()}) for name, given in runs])
 
 
-def _is_stale(cell: Cell, run: Any) -> bool:
+def is_stale(cell: Cell, run: Any) -> bool:
     return run.identity.code != str(catalog.builtins(cell.model)[cell.method].version)
 
 

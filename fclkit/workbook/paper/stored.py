@@ -23,9 +23,10 @@ ROUNDS = 5  # a task, in every experiment
 Found = dict[Cell, pd.DataFrame]  # a cell's rows of the runs' frame: one for each task
 
 
-def find(root: Path, cells: Iterable[Cell]) -> Found:
+def find(root: Path, cells: Iterable[Cell], any_settings: bool = False) -> Found:
     """The cells that have a result under `root`. As in the index, the first folder counts."""
-    return _match(collect.scan(root).frame, cells) if root.is_dir() else {}
+    frame = collect.scan(root).frame if root.is_dir() else pd.DataFrame()
+    return {cell: frame.iloc[rows] for cell, rows in _places(frame, cells, any_settings).items()}
 
 
 def evidence(folder: StrPath | None = None) -> Found:
@@ -34,40 +35,45 @@ def evidence(folder: StrPath | None = None) -> Found:
     for problem in problems:
         note(f"Left out: {problem}")
     whole = [not any(n.startswith("This copy of") for n in each) for each in frame.get("notes", [])]
-    return _match(frame[whole], grid.cells())
+    frame = frame[whole]
+    return {cell: frame.iloc[rows] for cell, rows in _places(frame, grid.cells()).items()}
 
 
-def _match(frame: pd.DataFrame, cells: Iterable[Cell]) -> Found:
-    return {cell: frame.iloc[rows] for cell, rows in _places(frame, cells).items()}
+def _places(
+    frame: pd.DataFrame, cells: Iterable[Cell], any_settings: bool = False
+) -> dict[Cell, Any]:
+    """The numbers of the rows that fill each cell.
 
-
-def _places(frame: pd.DataFrame, cells: Iterable[Cell]) -> dict[Cell, Any]:
-    """The numbers of each cell's rows in the frame, if it has any."""
+    A cell is an identity, with parameters in place of the hashes that only the data can give.
+    """
     if frame.empty:
         return {}
-    held: dict[Hashable, tuple[str, str]] = {}
+    rows = frame.groupby(["run", "method"]).indices
+    held: dict[Hashable, Any] = {}
     for run in collect.last_task(frame).itertuples():
-        if run.notebook in grid.SEEDS and not run.from_file:
+        settings = run.identity.settings
+        if (
+            run.notebook in grid.SEEDS
+            and not run.from_file
+            and (any_settings or settings.keys() <= {"model"})
+        ):
             usual = pd.isna(run.epochs) or run.budget == "full"
             budget = None if usual else (run.rounds, run.epochs)
-            key = _key(run.notebook, run.given, run.method, run.identity.settings, budget)
-            held.setdefault(key, (run.run, run.method))
-    rows, found = frame.groupby(["run", "method"]).indices, {}
+            key = _conditions(run.notebook, run.given), run.method, settings.get("model"), budget
+            held.setdefault(key, rows[run.run, run.method])
+    found = {}
     for cell in cells:
         budget = (ROUNDS, cell.epochs) if cell.epochs else None
-        settings = {"model": cell.model} if cell.model else {}
-        if (key := _key(cell.experiment, cell.parameters, cell.method, settings, budget)) in held:
-            found[cell] = rows[held[key]]
+        key = _conditions(cell.experiment, cell.parameters), cell.method, cell.model, budget
+        if key in held:
+            found[cell] = held[key]
     return found
 
 
-def _key(
-    experiment: str, given: Mapping[str, Any], method: str, settings: dict[str, Any], budget: Any
-) -> Hashable:
-    """A result's identity, with parameters in place of the hashes that only the data can give."""
+def _conditions(experiment: str, given: Mapping[str, Any]) -> Hashable:
     values = DEFAULTS[experiment] | dict(given)
     values = naming.conditions({"notebook": experiment}, values | {"tasks": values["tasks"] or 5})
-    return experiment, frozenset(naming.words(values).items()), method, repr(settings), budget
+    return experiment, frozenset(naming.words(values).items())
 
 
 def planned(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -38,7 +38,9 @@ def ran(monkeypatch, digits, small_grid):
         for job in jobs:
             p = SimpleNamespace(**job.parameters)
             log.append((p.seed, p.methods))
-            run = fclkit.run(fclkit.Scenario.si_blurry(digits, seed=p.seed), p.methods)
+            run = fclkit.run(
+                fclkit.Scenario.si_blurry(digits, seed=p.seed), p.methods, settings=p.settings
+            )
             folder = records.store(root, records.new("afcl", job.parameters, run))
             cell = new_code_cell(
                 f"methods = {p.methods}", metadata={"tags": ["injected-parameters"]}

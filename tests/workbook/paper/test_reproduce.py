@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from fclkit import FclkitError
 from fclkit.cli import app
 from fclkit.reporting import runner
-from fclkit.workbook.paper import reproduce, running, stored
+from fclkit.workbook.paper import grid, reproduce, running, stored
 
 
 @pytest.fixture
@@ -93,3 +93,15 @@ def test_the_default_slice_must_be_whole_and_a_chosen_one_need_not(command, comm
 def test_it_never_writes_among_the_results_that_it_checks(committed):
     with pytest.raises(FclkitError, match="--out"):
         reproduce.reproduce([], committed, committed / "new")
+
+
+def test_it_takes_the_settings_that_were_chosen_and_does_not_search_again(committed, command):
+    def as_if_tuned(results):
+        results["afcl"].update(settings={"gamma": 1e4}, setting_sources={"gamma": "tuned"})
+
+    alter(committed, as_if_tuned)
+    stored.index(committed)
+    cells = grid.select(["seed=0"])
+    (job,) = running.jobs(cells, like=stored.find(committed, cells))
+    assert (job.given["settings"], job.given["trials"]) == ({"afcl": {"gamma": 1e4}}, 0)
+    assert "DIFFERS" in command().output
