@@ -56,9 +56,6 @@ class Checked(BaseModel):
             raise _refusal(str(error.errors()[0]["loc"][0]), error) from None
 
 
-Record = Checked
-
-
 def _refusal(name: str, error: ValidationError) -> FclkitError:
     # A union has a fault for each of its members. The deepest came nearest.
     fault = max(error.errors(), key=lambda fault: len(fault["loc"]))

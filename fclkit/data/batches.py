@@ -38,6 +38,7 @@ class Source:
     # The images or sentences that the features were made of, by part and in the batches' order.
     images: dict[str, list[Item]] = field(default_factory=dict)
     is_text: bool = False
+    uncut: str = ""  # if those are a slice of the user's, a hash of them all
 
 
 def batch_rows(width: int) -> int:

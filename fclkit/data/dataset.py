@@ -1,13 +1,13 @@
 """Features and labels, ready for any method."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
+from fclkit._utils.digests import array_digest, digest, sha256
 from fclkit.data.images import Item
 from fclkit.data.names import MISSING
 from fclkit.data.splits import drawn, held_out
@@ -69,6 +69,8 @@ class Dataset:
     # Each row's domain, from a table's column or from the outer folders.
     train_domain: np.ndarray | None = field(default=None, repr=False)
     test_domain: np.ndarray | None = field(default=None, repr=False)
+    # Its `source`, where the rows alone do not tell it, and the fingerprint for which that holds.
+    origin: tuple[str, str] | None = field(default=None, repr=False)
 
     @property
     def title(self) -> str:
@@ -83,11 +85,16 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         """The SHA-256 of the features and labels as they are now, also after an edit in place."""
-        digest = hashlib.sha256()
-        for array in (self.train_x, self.train_y, self.test_x, self.test_y):
-            digest.update(f"{array.dtype.str}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-        return digest.hexdigest()
+        return array_digest(self.train_x, self.train_y, self.test_x, self.test_y)
+
+    @property
+    def source(self) -> str:
+        """A hash of what the rows were drawn from. It is the same for every seed, until an edit."""
+        if self.origin and self.origin[1] == self.fingerprint:
+            return self.origin[0]
+        parts = ((self.train_x, self.train_y), (self.test_x, self.test_y))
+        rows = rows_digest(parts, self.columns is not None)
+        return digest([rows, self.slice]) if self.slice else rows
 
     def on_blocks(self) -> "Dataset":
         """The same rows with the inner blocks as their features, or itself if it has none."""
@@ -154,7 +161,7 @@ class Dataset:
             held, said = held_out(strata, share, seed), ""
         else:
             held, said = drawn(strata, share, seed, self.train_x, group, images)
-        return replace(
+        data = replace(
             self,
             train_x=self.train_x[~held],
             train_y=self.train_y[~held],
@@ -173,3 +180,14 @@ class Dataset:
             reload=(lambda: reload().validation(share, seed)) if reload else None,
             notes=(*self.notes, f"Scored on {share:.0%} of the training rows, held out.{said}"),
         )
+        return replace(data, origin=(digest([self.source, "validation", share]), data.fingerprint))
+
+
+def rows_digest(parts: Iterable[tuple[np.ndarray, np.ndarray]], is_table: bool) -> str:
+    """A hash of rows and their labels, in whatever order and part they stand. Results store it."""
+    from pandas import DataFrame  # slow to import
+    from pandas.util import hash_pandas_object
+
+    rows = [hash_pandas_object(DataFrame(x).assign(y=y), index=False) for x, y in parts]
+    found = sha256([np.sort(np.concatenate(rows)).tobytes()]).hex()[:16]
+    return digest([found, "table"]) if is_table else found

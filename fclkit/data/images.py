@@ -1,6 +1,5 @@
 """Images, on disk or in memory, decoded only when they are needed."""
 
-import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from fclkit._utils.digests import sha256
 from fclkit.errors import FclkitError
 
 SUFFIXES = {
@@ -102,11 +102,11 @@ def _opened(item: Item) -> Iterator[IO[bytes]]:
 
 def digest(item: Item) -> bytes:
     if isinstance(item, np.ndarray):
-        return hashlib.sha256(str(item.shape).encode() + item.tobytes()).digest()
+        return sha256([str(item.shape).encode(), item.tobytes()])
     if isinstance(item, str):
-        return hashlib.sha256(item.encode(errors="replace")).digest()
+        return sha256([item.encode(errors="replace")])
     with _opened(item) as file:
-        return hashlib.sha256(file.read() + bytes(getattr(item, "bits", 0))).digest()
+        return sha256([file.read(), bytes(getattr(item, "bits", 0))])
 
 
 def is_grey(item: Item) -> bool:
@@ -116,17 +116,21 @@ def is_grey(item: Item) -> bool:
         return image.mode != "P" and Image.getmodebase(image.mode) == "L"
 
 
+def pixels(item: Item) -> np.ndarray:
+    """(height, width) or (height, width, 3), as bytes or as floats in [0, 1]."""
+    if isinstance(item, np.ndarray):
+        return item
+    with _opened(item) as file, Image.open(file) as image:
+        return _pixels(image, item)
+
+
 def decode(item: Item) -> np.ndarray:
     """(3, height, width) float32 in [0, 1], as a viewer shows it: upright, and on white."""
-    if isinstance(item, np.ndarray):
-        pixels = item
-    else:
-        with _opened(item) as file, Image.open(file) as image:
-            pixels = _pixels(image, item)
-    scaled = np.atleast_3d(pixels).astype(np.float32)
-    if pixels.dtype == np.uint8:
+    values = pixels(item)
+    scaled = np.atleast_3d(values).astype(np.float32)
+    if values.dtype == np.uint8:
         scaled /= 255
-    return (scaled if pixels.ndim == 3 else scaled.repeat(3, axis=2)).transpose(2, 0, 1)
+    return (scaled if values.ndim == 3 else scaled.repeat(3, axis=2)).transpose(2, 0, 1)
 
 
 def _pixels(image: Any, file: Item) -> np.ndarray:
@@ -137,16 +141,16 @@ def _pixels(image: Any, file: Item) -> np.ndarray:
     image = ImageOps.exif_transpose(image)
     if image.mode[0] in "IF":  # Pillow would clip these at 255
         white = 1 if image.mode == "F" else 2 ** (bits or 16) - 1
-        pixels = np.asarray(image, dtype=np.float32) / white
-        if not ((pixels >= 0) & (pixels <= 1)).all():
+        values = np.asarray(image, dtype=np.float32) / white
+        if not ((values >= 0) & (values <= 1)).all():
             raise ValueError(f"its values are not between 0 and {white}")
-        if image.mode != "F" and not bits and 0 < pixels.max() < DARK:
+        if image.mode != "F" and not bits and 0 < values.max() < DARK:
             raise FclkitError(
-                f"{file} has 16 bits a value, but none above {white * pixels.max():,.0f}, so it "
+                f"{file} has 16 bits a value, but none above {white * values.max():,.0f}, so it "
                 "would be read as nearly black. Say how many bits the camera used, as in "
                 "--bits 12, or bits=12 in Python. If the picture is simply dark, say 16."
             )
-        return pixels
+        return values
     if halved and bits != 16 and 0 < np.asarray(image.convert("RGB")).max() < 255 * DARK:
         raise FclkitError(
             f"{file} has 16 bits a colour, of which only the upper 8 can be read, and those are "

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from fclkit._utils.checks import Count, Seed, check
+from fclkit._utils.digests import digest
 from fclkit._utils.files import StrPath
 from fclkit._utils.limits import check_size
 from fclkit._utils.wording import listing
-from fclkit.data.batches import Batch
-from fclkit.data.dataset import Dataset
+from fclkit.data.batches import Batch, Source
+from fclkit.data.dataset import Dataset, rows_digest
 from fclkit.data.names import INTEGER, NAMES, canonical, check_dataset, require_distinct
 from fclkit.data.options import Options
 from fclkit.data.screening import with_columns
@@ -126,13 +127,14 @@ def load(
     (3, 64)
     """
     given = dict(locals())
-    options = {key: given[key] for key in Options.model_fields}
+    keywords = {key: given[key] for key in Options.model_fields}
+    options = Options.checked(**keywords)
     dataset, seed = check_dataset(dataset), check("seed", seed, Seed)
     name = Path(os.path.abspath(dataset)).name  # noqa: PTH100 (a link keeps its own name)
     cut = Slice(
         check("classes", classes, Count | None), check("per_class", per_class, Count | None), seed
     )
-    source = open_source(dataset, Options.checked(**options), blocks=blocks, cut=cut)
+    source = open_source(dataset, options, blocks=blocks, cut=cut)
     notes = list(source.notes)
 
     parts: dict[str, list[Batch]] = {"train": [], "val": [], "test": []}
@@ -167,6 +169,7 @@ def load(
             f"These tasks of {dataset} have test rows but no training rows: {listing(late)}. "
             "Add some, or remove those rows."
         )
+    origin = _origin(dataset, source, options, [train, test] if cut else [])
     if cut and not source.images:
         train, test = _sliced(train, test, cut)
     if not test:
@@ -184,7 +187,7 @@ def load(
             # Scenarios that were saved on nested folders index the first draw, so it stands there
             # unless it leaves a class of some domain without test rows.
             strata = _strata(train, "task", "domain")
-            if options["domain"] or len(set(strata[held])) < len(set(strata)):
+            if options.domain or len(set(strata[held])) < len(set(strata)):
                 held, said = draw(strata)
         if not held.any():
             within = " in one task" if "task" in train else ""
@@ -214,7 +217,7 @@ def load(
             f"classes, {len(train['y']):,} training rows and {len(test['y']):,} test rows."
         )
     dtype = np.result_type(train["x"], test["x"])
-    again = partial(load, dataset, **options, **vars(cut), blocks=True)
+    again = partial(load, dataset, **keywords, **vars(cut), blocks=True)
     has_images = bool(source.images) and not source.is_text
 
     data = Dataset(
@@ -244,7 +247,22 @@ def load(
         slice=str(cut),
         is_named=dataset in NAMES,
     )
+    if origin:
+        origin = digest([origin, str(cut)]) if cut else origin
+        data = replace(data, origin=(origin, data.fingerprint))
     return with_columns(data)
+
+
+def _origin(dataset: str, source: Source, options: Options, uncut: list[Part]) -> str:
+    """A hash of the data before any slice, or nothing if the rows that are kept tell as much."""
+    if dataset in NAMES:
+        is_own = ":" in source.backbone or Path(options.backbone).is_dir()  # its name says little
+        is_usual = not (is_own or options.given("preprocessing", "size", "precision"))
+        return digest([dataset, source.backbone if is_usual else source.description])
+    if source.uncut:
+        return digest([source.uncut, source.description])
+    parts = [(part["x"], part["y"]) for part in uncut if part]
+    return rows_digest(parts, source.columns is not None) if parts else ""
 
 
 def _joined(batches: list[Batch]) -> Part:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
+from fclkit._utils import digests
 from fclkit._utils.files import StrPath
 from fclkit._utils.limits import check_size
 from fclkit._utils.wording import counted, listing
@@ -17,7 +18,7 @@ from fclkit.data import named
 from fclkit.data.backbones import cache
 from fclkit.data.backbones.checkpoints import check_backbone, open_network
 from fclkit.data.batches import Batch, Source
-from fclkit.data.images import Images, Item, Pictures, decode, is_grey, is_image
+from fclkit.data.images import Images, Item, Pictures, decode, digest, is_grey, is_image
 from fclkit.data.names import NAMES, TABLES, check_dataset
 from fclkit.data.options import Options
 from fclkit.data.readers import folders
@@ -56,6 +57,7 @@ def open_source(
 
     parts, root = found.parts, found.root
     is_text = any(isinstance(item, str) for images in parts.values() for item in images.items[:1])
+    uncut = _listing_digest(parts) if cut and name not in NAMES else ""
     if cut and "train" in parts:
         masks = cut.masks({part: images.labels for part, images in parts.items()})
         parts = {part: images[masks[part]] for part, images in parts.items()}
@@ -83,7 +85,20 @@ def open_source(
         class_names=found.class_names,
         images={part: images.items for part, images in parts.items()},
         is_text=is_text,
+        uncut=uncut,
     )
+
+
+def _listing_digest(parts: dict[str, Images]) -> str:
+    """Files count by their names and sizes, since a slice is there to save reading them all."""
+
+    def mark(item: Item) -> object:
+        if isinstance(item, Path) and item.is_file():
+            return [item.name, item.stat().st_size]
+        return digest(item).hex()
+
+    found = {part: [one.labels.tolist(), list(map(mark, one.items))] for part, one in parts.items()}
+    return digests.digest(found)
 
 
 def _files(items: list[Item], root: Path) -> list[str] | None:

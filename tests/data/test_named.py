@@ -41,7 +41,8 @@ def test_addresses_and_checksums_are_torchvisions():
         ],
     }
     for name, files in theirs.items():
-        assert {(one.url, one.md5) for one in named.OFFICIAL[name].downloads} <= set(files)
+        for one in named.OFFICIAL[name].downloads:
+            assert {(url, one.md5) for url in (one.url, *one.fallbacks)} & set(files)
 
 
 def write_cifar(root, name, pixels):

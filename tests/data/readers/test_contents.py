@@ -1,5 +1,7 @@
 """Tables that hold images or sentences."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import fclkit
 from fclkit import FclkitError
 from fclkit.data import named
+from fclkit.data.backbones import text
 from fclkit.data.options import Options
 from fclkit.data.source import open_source
 
@@ -91,15 +94,18 @@ def test_a_broken_picture_is_named_by_its_row(tmp_path):
         fclkit.load(tmp_path / "t.parquet", "pixels")
 
 
-def test_sentences_pass_the_encoder_and_those_that_are_cut_are_counted(tmp_path, tiny_encoder):
-    from fclkit.data.backbones.text import open_encoder
+def test_sentences_pass_the_encoder_and_those_that_are_cut_are_counted(tmp_path, monkeypatch):
+    def extract(sentences, blocks=False):
+        return {"pooled": np.float32([[len(one), one.count("\n")] for one in sentences])}
 
+    encoder = SimpleNamespace(name="lengths", description={}, extract=extract, max_tokens=99)
+    encoder.count_cut = lambda sentences: sum(len(one.split()) > 99 for one in sentences)
+    monkeypatch.setattr(text, "open_encoder", lambda *how: encoder)
     sentences = [f'{"card " * at}well, "no"\nfee' for at in range(10)] + ["a " * 900, "b " * 900]
     frame = pd.DataFrame({"say": sentences, "label": LABELS, "fold": ["train", "test"] * 6})
     frame.to_csv(path := tmp_path / "t.csv", index=False)
-    encoder = open_encoder(backbone := str(tiny_encoder()))
-    data = fclkit.load(path, backbone, text="say", part="fold")
-    assert np.allclose(data.test_x, encoder.extract(sentences[1::2])["pooled"], atol=1e-5)
+    data = fclkit.load(path, text="say", part="fold")
+    assert data.test_x.tolist() == [[len(one.strip()), one.count("\n")] for one in sentences[1::2]]
     assert (data.columns, data.train_images, data.test_y.tolist()) == (None, None, LABELS[1::2])
     assert data.notes[-1].startswith("2 of 12 sentences")
 
