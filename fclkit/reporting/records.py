@@ -193,7 +193,7 @@ def joining(root: Path, record: RunRecord) -> Iterator[tuple[Path, RunRecord]]:
     name = naming.safe_name(*naming.title(record, methods=not record["results"]))
     with locked(home / "runs"):
         for number in count(1):
-            folder = home / (name if number == 1 else f"{name}_{number}")
+            folder = home / (name if number == 1 else f"{name}_run{number}")
             if not (folder / RESULT).exists():
                 break
             if _may_join(held := read(folder / RESULT), record):
