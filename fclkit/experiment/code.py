@@ -11,7 +11,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -30,12 +30,13 @@ from fclkit._utils.digests import array_digest, digest
 LIBRARY_FOLDERS = (
     f"{Path(__file__).parents[1]}{os.sep}",
     sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
+    *(folder for folder in site.getsitepackages() if folder.endswith("-packages")),
     site.getusersitepackages(),
 )
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
 MADE_BY_PYTHON = 1 << 9  # the flag of a class that is not compiled into the interpreter
 READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def code_digest(root: Any, home: str = "") -> str:
@@ -85,7 +86,7 @@ class _Walk:
             return value.fget, value.fset
         if isinstance(value, cached_property):
             return value.func
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor) and not value.is_meta:
             flat = value.detach().cpu().to_dense().contiguous().flatten()
             return str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()
         if type(value) is np.ndarray:
@@ -111,13 +112,11 @@ class _Walk:
         if self.is_library(held):
             return module.__name__
         public = {name for name in held if not name.startswith("__")}
-        return tuple(
-            (name, self.used(held[name], names - {name}))
-            for name in sorted(public & names or public)
-        )
-
-    def used(self, value: Any, names: set[str]) -> Any:
-        return self.module(value, names) if names and isinstance(value, ModuleType) else value
+        parts = {name: held[name] for name in sorted(public & names or public)}
+        for name in public & names:
+            if isinstance(held[name], ModuleType):  # as in package.module.function
+                parts[name] = self.module(held[name], names - {name})
+        return tuple(parts.items())
 
     def members(self, cls: type) -> Any:
         scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
@@ -148,24 +147,38 @@ class _Walk:
             return code.co_qualname, inner
         steps = list(_instructions(code))
         names = {step.argval for step in steps if step.opcode in dis.hasname}
-        # A list that is only appended to is a log, on which no result depends.
-        read = {a.argval for a, b in pairwise(steps) if a.opname in READS and b.argval != "append"}
+        asked = defaultdict(set)  # by variable: its attributes, with None if it is used whole
+        for step, after in pairwise(steps):
+            if step.opname in READS and not step.argval.startswith("__"):
+                asked[step.argval].add(after.argval if after.opname in LOOKUPS else None)
         values = scope | cells
-        used = [(name, values[name]) for name in sorted(read & values.keys())]
-        used += self.imports(steps, scope.get("__package__"))
-        follow = ((name, self.used(value, names)) for name, value in used if name[:2] != "__")
-        return code, function.__defaults__, function.__kwdefaults__, *follow
+        used = [
+            (name, self.part(values[name], asked[name], names))
+            for name in sorted(asked.keys() & values.keys())
+            if asked[name] != {"append"}  # a log, on which no result depends
+        ]
+        imported = (self.module(each, names) for each in self.imports(steps, scope))
+        return code, function.__defaults__, function.__kwdefaults__, *used, *imported
 
-    def imports(self, steps: list[dis.Instruction], package: str | None) -> Iterator[Any]:
+    def part(self, value: Any, attributes: set[Any], names: set[str]) -> Any:
+        """As much of a value as a function can see that asks it only for these attributes."""
+        if isinstance(value, ModuleType):
+            return self.module(value, set() if None in attributes else names)
+        held = {} if callable(value) else getattr(value, "__dict__", {})
+        if attributes <= held.keys():
+            return tuple((name, held[name]) for name in sorted(attributes))
+        return value
+
+    def imports(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[ModuleType]:
         """The user's modules that a function imports when it is called."""
         for level, step in zip(steps, steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 with suppress(ImportError, ValueError):  # the function may be ready for that
-                    name = resolve_name("." * level.argval + step.argval, package)
+                    name = resolve_name("." * level.argval + step.argval, scope.get("__package__"))
                     top = find_spec(name.partition(".")[0])
                     file = top.origin if top and top.has_location else None
                     if not self.is_library({"__name__": name, "__file__": file}):
-                        yield name, import_module(name)
+                        yield import_module(name)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -197,4 +210,4 @@ def _pickled_form(value: Any) -> Any:
         return type(value)
     if isinstance(parts, str):
         return parts
-    return tuple(tuple(part) if isinstance(part, Iterator) else part for part in parts)
+    return *parts[:3], *(tuple(items or ()) for items in parts[3:5])

@@ -123,14 +123,19 @@ def _in_order(default: Any, values: Sequence[Any]) -> list[Any]:
 def _fixed(
     method: Any, arguments: dict[str, Any] | None, sources: dict[str, str], shared: Shared
 ) -> dict[str, Any]:
-    """What the user has changed or kept from the search. A hash stands for what is not JSON."""
+    """What the user has changed or kept from the search. `arguments` is None for a built object."""
     cls, fixed = type(method), {}
     defaults = {name: each.default for name, each in inspect.signature(cls).parameters.items()}
     searchable = () if arguments is None else trait(cls, "candidates")
-    for name, value in (catalog.arguments(method) if arguments is None else arguments).items():
+    if arguments is None:
+        held = getattr(method, "__dict__", {})
+        constants = {k: getattr(cls, k) for k in held if getattr(cls, k, None) is not None}
+        arguments = catalog.arguments(method) | {name: held[name] for name in constants}
+        defaults = constants | defaults
+    for name, value in arguments.items():
         hashed = code_digest(value)
-        is_own = name in searchable or hashed != code_digest(defaults.get(name, ...))
-        if sources[name] == "yours" if name in sources else is_own:
+        is_changed = name in searchable or hashed != code_digest(defaults.get(name, ...))
+        if sources.get(name, "yours" if is_changed else "ours") == "yours":
             try:
                 fixed[name] = json.loads(json.dumps(value, allow_nan=False))
             except (TypeError, ValueError):

@@ -1,16 +1,21 @@
 """What a result is: an edit never hits the cache, and repeats are known as repeats."""
 
+import collections
 import importlib
 import json
+import logging
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from sklearn.linear_model import Ridge
 
 import fclkit
 from fclkit import Scenario
@@ -57,7 +62,8 @@ class Mine(Base):
 
     def start(self, setup):
         super().start(setup)
-        LOG.append([LOCK, shuffle, rand, Shape.FLAT, [TABLE for _ in "x"], "x" in {"x", "y", "z"}])
+        LOG.append([LOCK, shuffle, rand, Shape.FLAT, CONFIG])
+        LOG.append([[TABLE for _ in "x"], "x" in {"x", "y", "z"}])
     @property
     def power(self): return 2
     @staticmethod
@@ -172,6 +178,34 @@ def test_an_attribute_that_is_set_on_a_built_object_misses_the_cache(scenario):
     changed.powers = (5,)
     runs = [fclkit.run(scenario, each, cache=True) for each in (method(), changed)]
     assert [set(run.predictions["Mine"]) for run in runs] == [{2}, {5}]
+    assert [run.results["Mine"]["identity"]["settings"] for run in runs] == [{}, {"powers": [5]}]
+
+
+def test_a_notebooks_parameters_count_only_as_far_as_the_method_reads_them():
+    def code(use, **values):
+        source = f"{SOURCE}import types\np = types.SimpleNamespace(**{values})\n"
+        return code_digest(typed(f"{source}def answer(): return {use}"))
+
+    assert code("p.step", step=1, seed=0) == code("p.step", step=1, seed=1)
+    assert code("p.step", step=1, seed=0) != code("p.step", step=2, seed=0)
+    assert code("p.step + hash(p)", step=1, seed=0) != code("p.step + hash(p)", step=1, seed=1)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: torch.nn.Sequential(torch.nn.Dropout(n / 4)),
+        lambda n: [torch.empty(0, n), np.empty((0, 3)), torch.empty(2, device="meta")],
+        lambda n: (torch.eye(n).to_sparse(), torch.ones(2, dtype=torch.bfloat16)),
+        lambda n: pd.DataFrame({"a": [n], "b": ["text"]}),
+        lambda n: Ridge(alpha=n),
+        lambda n: np.random.default_rng(n),
+        lambda n: [threading.Lock(), (each for each in "ab"), sys.stdout, logging.getLogger(), n],
+        lambda n: collections.defaultdict(list, a=collections.deque([np.float32(n)])),
+    ],
+)
+def test_any_kind_of_value_counts_by_its_contents(make):
+    assert code_digest(make(1)) == code_digest(make(1)) != code_digest(make(2))
 
 
 def test_data_that_is_edited_in_place_misses_the_cache(scenario):

@@ -153,3 +153,11 @@ def test_a_step_that_returns_the_wrong_thing_is_told(step, returned, message):
     setattr(method, step, lambda *_: returned)
     with pytest.raises(FclkitError, match=message):
         fclkit.run(RECURRING, method)
+
+
+def test_scores_may_be_a_numpy_array_of_float64_on_any_device():
+    class InNumpy(Spy):
+        def scores(self, x, client=None):
+            return np.tile(1 + 1e-12 * np.arange(3), (len(x), 1))  # float32 would tie them
+
+    assert set(fclkit.run(RECURRING, InNumpy).predictions["InNumpy"]) == {DATA.classes[2]}
