@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pandas import DataFrame
-from pandas.util import hash_pandas_object
 
 from fclkit._utils.digests import digest, sha256
 
 if TYPE_CHECKING:
-    from fclkit.data.dataset import Dataset
     from fclkit.scenario import Scenario
 
 
@@ -33,17 +30,6 @@ class Identity:
     budget: dict[str, Any]  # rounds, participation, and epochs (None for a one-shot method)
     seed: int
     exact: str = ""  # every byte that the method was given, so that an edit never hits the cache
-
-
-def source_of(data: "Dataset") -> str:
-    if data.is_named:
-        source = digest([data.name, data.backbone])
-    else:
-        parts = ((data.train_x, data.train_y), (data.test_x, data.test_y))
-        rows = [hash_pandas_object(DataFrame(x).assign(y=y), index=False) for x, y in parts]
-        source = sha256([np.sort(np.concatenate(rows)).tobytes()]).hex()[:16]
-        source = source if data.columns is None else digest([source, "table"])
-    return digest([source, data.slice]) if data.slice else source
 
 
 def split_of(scenario: "Scenario") -> str:

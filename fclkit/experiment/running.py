@@ -161,8 +161,7 @@ def set_up(
     )
     budget_name = budget_name if [plan.rounds, plan.epochs] == usual else "custom"
     gamma, trials = check("gamma", gamma, Gamma), check("trials", trials, Whole | None)
-    source = identity.source_of(data)
-    shared = Shared(scenario, plan, budget_name, gamma, model, trials, on_upload, source)
+    shared = Shared(scenario, plan, budget_name, gamma, model, trials, on_upload, data.source)
     made = [prepare(spec, settings.get(catalog.settings_key(spec), {}), shared) for spec in specs]
     labels = [trial.label for trial in made]  # tables have one row for each
     for trial in made:

@@ -251,3 +251,12 @@ def test_a_result_says_which_rows_were_right_and_which_classes_it_never_gives(sc
     assert [rows.tolist() for rows in by_class[:-1]] == [right[y == c].tolist() for c in range(10)]
     assert run.results["afcl"]["never_predicted"] == []
     assert run.results["Mine"]["never_predicted"] == list("123456789")
+
+
+def test_edited_digits_are_other_data_and_seeds_of_a_slice_are_the_same(scenario):
+    before = identity(scenario)["data"]
+    scenario.data.train_x[0, 0] += 1
+    assert identity(scenario)["data"] != before
+    slices = [fclkit.load("digits", per_class=10, seed=seed) for seed in (0, 1)]
+    first, second = (identity(Scenario.si_blurry(data))["data"] for data in slices)
+    assert first == second != before
