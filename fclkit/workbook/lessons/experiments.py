@@ -8,9 +8,11 @@ import numpy as np
 
 import fclkit
 from fclkit import catalog, workbook
+from fclkit._utils.wording import listing
 from fclkit.data.dataset import Dataset
 from fclkit.experiment.outcome import Run
 from fclkit.fedae.published import FEDAE_TABLES
+from fclkit.metrics.balance import is_uneven
 from fclkit.plots import Results
 from fclkit.reporting.parameters import DEFAULTS
 from fclkit.scenario import Scenario
@@ -23,7 +25,7 @@ def load(p: SimpleNamespace) -> Dataset:
 
 def how(p: SimpleNamespace) -> dict[str, Any]:
     """The keywords of `fclkit.run` that every run of a notebook shares."""
-    budget = {"budget": p.budget, "rounds": p.rounds, "epochs": p.epochs}
+    budget = {"budget": p.budget, "rounds": p.rounds, "epochs": p.epochs, "trials": p.trials}
     return budget | {"participation": p.participation, "device": p.device, "cache": True}
 
 
@@ -54,7 +56,17 @@ def check_known(notebook: str, p: SimpleNamespace, run: Run, known: Mapping[str,
 
 def score(result: Mapping[str, Any], data: Dataset) -> str:
     """A method's final accuracy as Markdown."""
-    return f"**{result['accuracy']:.1f}%** on the {len(data.test_y):,} test rows"
+    rows = f"on the {len(data.test_y):,} test rows"
+    if is_uneven(result):
+        return f"{_balanced(result)} {rows}, whose classes are uneven"
+    return f"**{result['accuracy']:.1f}%** {rows}"
+
+
+def _balanced(result: Mapping[str, Any]) -> str:
+    words = f"a balanced accuracy of **{result['balanced_accuracy']:.1f}%**"
+    if missed := result["never_predicted"]:
+        return f"{words} (it never predicts {workbook.text(listing(missed))})"
+    return words
 
 
 def ranking(results: Results) -> str:

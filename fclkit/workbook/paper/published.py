@@ -93,7 +93,8 @@ def measure(key: str, device: str = "auto", precision: str = "float32") -> dict[
     split = fclkit.partition.dirichlet(data.train_y, claim.clients, ALPHA)
     scenario = fclkit.Scenario.from_indices(data, [split])
     settings = {claim.method: dict(claim.settings)}
-    result = fclkit.run(scenario, claim.method, settings=settings, device=device).results
+    # No search: a published figure goes with its published settings.
+    result = fclkit.run(scenario, claim.method, settings=settings, trials=0, device=device).results
     accuracy, environment = (result[claim.method][name] for name in ("accuracy", "environment"))
     facts = {"precision": precision, "hardware": environment["hardware"], "notes": data.notes}
     return row(key) | {"ours": accuracy, **facts}

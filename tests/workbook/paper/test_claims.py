@@ -41,7 +41,8 @@ def whole(tmp_path_factory):
     root, found = tmp_path_factory.mktemp("whole"), {}
     for cell in grid.cells():
         if not (cell.model or cell.backbone or cell.epochs or cell.experiment == "bench"):
-            record = found.setdefault(str(cell), records.new(cell.experiment, cell.parameters))
+            blank = records.new(cell.experiment, cell.parameters) | {"format": 1}
+            record = found.setdefault(str(cell), blank)
             record["data"] = {"backbone": "net", "notes": [], "fingerprint": "f00d", "split": ""}
             record["results"][cell.method] = made_up(cell)
     for name, record in found.items():
