@@ -62,6 +62,13 @@ def score(result: Mapping[str, Any], data: Dataset) -> str:
     return f"**{result['accuracy']:.1f}%** {rows}"
 
 
+def lead_with_balance(results: Results) -> None:
+    """Where the classes are uneven, state the balanced accuracy before any other finding."""
+    if any(map(is_uneven, results.values())):
+        each = (f"{workbook.text(one['label'])} has {_balanced(one)}." for one in results.values())
+        workbook.finding(f"The classes are uneven, so plain accuracy misleads. {' '.join(each)}")
+
+
 def _balanced(result: Mapping[str, Any]) -> str:
     words = f"a balanced accuracy of **{result['balanced_accuracy']:.1f}%**"
     if missed := result["never_predicted"]:
