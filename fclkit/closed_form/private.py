@@ -20,7 +20,8 @@ from fclkit.errors import FclkitError
 
 STEP = 2**-13  # rows are multiples of it, so float64 holds the sums of 2²⁶ rows exactly
 MAX_ROWS = 2**26
-GRAM_SHARE = 0.3  # of the privacy budget; the class sums get the rest
+# Of the privacy budget; the class sums get the rest. docs/beyond.md says how it was chosen.
+GRAM_SHARE = 0.1
 
 # Takes int64 values and a standard deviation, and gives the values plus noise of that size.
 Draw = Callable[[np.ndarray, float], np.ndarray]
@@ -81,9 +82,12 @@ def noised(
 
 
 def head(total: Statistics) -> Linear:
-    """Ridge regression with a penalty of the noise's size, and each class's weights at length 1."""
+    """The cosine between a row and each class's sum, after both are whitened by FᵀF + γI.
+
+    These are AFCL's weights with a scale for each class, which makes counts needless. γ is the
+    spectral norm of the noise on FᵀF, below which an eigenvalue says little.
+    """
+    gamma = math.sqrt(2 * total.width * (total.noise or 0) / GRAM_SHARE) + STEP**2
     spectrum, directions = torch.linalg.eigh(total.gram)
-    penalty = 1.5 * math.sqrt(2 * total.width * (total.noise or 0) / GRAM_SHARE) + 1e-9
-    return Linear(
-        normalize(total.sums @ directions / (spectrum.clamp(min=0) + penalty) @ directions.T)
-    )
+    whitening = directions * (spectrum.clamp(min=0) + gamma).rsqrt()
+    return Linear(normalize(total.sums @ whitening) @ whitening.T)
