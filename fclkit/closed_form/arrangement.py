@@ -1,15 +1,16 @@
 """The same statistics with other classes or columns, and hashes that ignore their order."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fclkit._utils.digests import sha256
 from fclkit.afcl.sums import Statistics
 from fclkit.closed_form.triangles import pack, unpack
 from fclkit.data.names import canonical
@@ -63,10 +64,9 @@ def _in_order(statistics: Statistics, columns: Sequence[str] | None) -> Statisti
 def fingerprint(statistics: Statistics, columns: Sequence[str] | None = None) -> str:
     """The SHA-256 of the labels as sorted text and the sums, with named columns sorted too."""
     total = _in_order(statistics, columns)
-    digest = hashlib.sha256(json.dumps(total.labels.tolist()).encode())
-    for tensor in (total.gram, total.sums, total.counts, *total.squares.values()):
-        digest.update(np.ravel(tensor.cpu().numpy() + 0).data)  # adding 0 turns -0.0 into 0.0
-    return digest.hexdigest()
+    tensors = (total.gram, total.sums, total.counts, *total.squares.values())
+    numbers = (np.ravel(one.cpu().numpy() + 0).data for one in tensors)  # + 0 turns -0.0 into 0.0
+    return sha256(chain([json.dumps(total.labels.tolist()).encode()], numbers)).hex()
 
 
 def signature(statistics: Statistics, columns: Sequence[str] | None) -> Signature:
@@ -79,7 +79,7 @@ def signature(statistics: Statistics, columns: Sequence[str] | None) -> Signatur
     total = _in_order(total, columns).to(torch.device("cpu"))
     named = json.dumps([total.labels.tolist(), total.counts.tolist()]).encode()
     # Unlike a Generator, a RandomState promises the same draws in every version of NumPy.
-    draw = np.random.RandomState(list(hashlib.sha256(named).digest())).standard_normal
+    draw = np.random.RandomState(list(sha256([named]))).standard_normal
     lengths = np.sqrt(total.diagonal.numpy() + 1e-300)
     left, right, across = draw((3, total.width)) / np.sqrt(total.width)
     by_class = draw(len(total.labels)) / np.sqrt(max(total.rows, 1))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,7 +50,7 @@ def cross_validation(statistics: Statistics, gammas: Tensor) -> Tensor:
     GCV itself is ‖Y − P‖², which also judges the scale of P, to which a prediction is blind.
     """
     rows = statistics.counts.sum().double()  # also ‖Y‖², since Y is one-hot
-    spectrum, directions = torch.linalg.eigh(statistics.gram)
+    spectrum, directions = _eigh(statistics.gram)
     spectrum, gammas = spectrum.clamp(min=0), gammas[:, None]
     leverages = spectrum / (spectrum + gammas)
     fitted = (statistics.sums @ directions).square().sum(dim=0) / (spectrum + gammas)
@@ -59,3 +60,10 @@ def cross_validation(statistics: Statistics, gammas: Tensor) -> Tensor:
     along = rows - (rows - fitted.sum(dim=1)) / freedom  # ⟨Y, P⟩
     length = residual / freedom.square() + 2 * along - rows  # ‖P‖²
     return (along / (rows * length.maximum(1e-9 * rows)).sqrt()).nan_to_num(-1)
+
+
+def _eigh(matrix: Tensor) -> tuple[Tensor, ...]:
+    """It is nearly all of RanPAC's time, and on an AMD processor NumPy's is faster than torch's."""
+    if matrix.is_cpu:
+        return tuple(map(torch.from_numpy, np.linalg.eigh(matrix.numpy())))
+    return torch.linalg.eigh(matrix)

@@ -23,6 +23,10 @@ from fclkit.closed_form.units import require_spread
 from fclkit.method import Setup, setting
 
 
+def _decades(low: int, high: int) -> tuple[float, ...]:
+    return tuple(float(f"1e{power}") for power in range(low, high + 1))
+
+
 @dataclass(eq=False, kw_only=True)
 class LDA(ClosedForm):
     """Linear discriminant analysis, from AFCL's own uploads."""
@@ -67,7 +71,8 @@ class Fed3R(ClosedForm):
     """Ridge regression, after which each class's weights are brought to length 1."""
 
     name, label = "fed3r", "Fed3R"
-    penalty: NonNegative = setting(0.01, "paper")
+    version = 2
+    penalty: NonNegative = setting(0.01, "paper", _decades(-3, 4))
     bias: bool = setting(True, "paper")
 
     def head(self, total: Statistics) -> Linear:
@@ -97,9 +102,10 @@ class FedCOF(NearestMean):
     """
 
     name, label = "fedcof", "FedCOF"
+    version = 2
     keeps = "each client's class sums"
     takes = "standardised"
-    shrinkage: Positive = setting(1.0, "paper")
+    shrinkage: Positive = setting(1.0, "paper", _decades(-4, 2))
 
     def summarise(self, x: Tensor, y: np.ndarray) -> Any:
         return Means((replace(super().summarise(x, y), gram=x.new_zeros(0)),))
@@ -152,7 +158,7 @@ class STSA(RanPAC):
 
     name, label = "stsa", "STSA"
     projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(1250, "paper")
-    penalty: Gamma = setting(1e6, "paper", tuple(10.0**power for power in range(11)))
+    penalty: Gamma = setting(1e6, "paper", _decades(0, 10))
 
     def head(self, total: Statistics) -> Linear:
         return Linear(normalize(super().head(total).weights))
@@ -211,7 +217,10 @@ class GaussianHead(ClosedForm):
     """GH-OFL's LDA, whose covariance is shrunk towards its mean variance."""
 
     name, label = "gh-lda", "GH-LDA"
-    shrinkage: Annotated[Share, Field(lt=1)] = setting(0.05, "paper")
+    version = 2
+    shrinkage: Annotated[Share, Field(lt=1)] = setting(
+        0.05, "paper", (1e-3, 0.01, 0.05, 0.2, 0.5, 0.8)
+    )
 
     def head(self, total: Statistics) -> Linear:
         means = heads.class_means(total)

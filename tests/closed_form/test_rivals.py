@@ -24,7 +24,9 @@ def rows(digits):
 
 
 def scores(scenario, name, **settings):
-    model = fclkit.run(scenario, name, settings={name: settings}, device="cpu").models[name]
+    model = fclkit.run(scenario, name, settings={name: settings}, trials=0, device="cpu").models[
+        name
+    ]
     return model.scores(torch.tensor(scenario.data.train_x).double()).numpy(), model
 
 
@@ -86,7 +88,10 @@ def test_fecam_is_the_mahalanobis_distance_under_each_shrunk_correlation(scenari
 def test_fecam_takes_a_class_of_one_row(digits):
     rows = np.r_[np.flatnonzero(digits.train_y == 0)[:1], np.flatnonzero(digits.train_y > 0)]
     assert (
-        fclkit.run(Scenario.from_indices(digits, [rows]), "fecam").results["fecam"]["accuracy"] > 85
+        fclkit.run(Scenario.from_indices(digits, [rows]), "fecam", trials=0).results["fecam"][
+            "accuracy"
+        ]
+        > 85
     )
 
 
@@ -106,5 +111,20 @@ def test_fedcgs_uses_the_covariance_of_all_rows(scenario, rows):
 
 
 def test_clients_that_send_only_means_have_local_models_too(digits):
-    run = fclkit.run(Scenario.private_classes(digits), ["fedncm", "fedcof"])
+    run = fclkit.run(Scenario.private_classes(digits), ["fedncm", "fedcof"], trials=0)
     assert all(min(one["task_aware"]["local_current"]) > 80 for one in run.results.values())
+
+
+@pytest.mark.parametrize("name", ["fedcof", "fed3r", "gh-lda"])
+def test_held_out_rows_mend_a_published_setting_that_does_not_suit_the_data(name):
+    # With hardly more rows than features, fed3r and gh-lda need more shrinkage than they were
+    # published with. FedCOF needs less, to see past the noise that all features share.
+    generator, y = np.random.default_rng(0), np.arange(2200) % 4
+    x = generator.normal(size=(4, 150))[y] / 4 + generator.normal(size=(len(y), 150))
+    rows = 200
+    if name == "fedcof":
+        x, rows = (x + 20 * generator.normal(size=(len(y), 1))) / 100, 1200
+    data = fclkit.Dataset(x[:rows], y[:rows], x[rows:], y[rows:])
+    split = Scenario.class_incremental(data, tasks=1, clients=10, alpha=100)
+    published, chosen = (fclkit.run(split, name, trials=n).results[name] for n in (0, None))
+    assert chosen["accuracy"] > published["accuracy"] + 5
