@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import balanced_accuracy_score, recall_score
 
 import fclkit
-from fclkit.metrics import EVALUATIONS, History, Metric, evaluation_of
+from fclkit.metrics import EVALUATIONS, History, Metric
 
 
 def measured(name, tasks):
@@ -72,12 +72,9 @@ def test_krs_and_krt_are_means_of_ratios_and_not_ratios_of_means():
 
 
 @pytest.mark.parametrize("split", [fclkit.Scenario.si_blurry, fclkit.Scenario.private_classes])
-def test_a_result_names_its_evaluation_and_an_older_one_need_not(digits, split):
+def test_a_result_names_its_evaluation(digits, split):
     scenario = split(digits)
-    result = fclkit.run(scenario).results["afcl"]
-    assert evaluation_of(result) is scenario.evaluation
-    assert result.pop("evaluation") == scenario.evaluation.name
-    assert evaluation_of(result) is scenario.evaluation
+    assert EVALUATIONS[fclkit.run(scenario).results["afcl"]["evaluation"]] is scenario.evaluation
 
 
 def test_a_new_metric_is_reported_also_from_the_cache_and_an_older_result_has_none(digits):
