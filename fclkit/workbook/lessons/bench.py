@@ -1,5 +1,6 @@
 """The scenario of 14_bench, and our stored runs of it."""
 
+from collections.abc import Mapping
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +16,8 @@ from fclkit.scenario.clients import ClientOptions, awkward
 from fclkit.workbook.lessons import experiments
 
 FOLDER = notebooks.COMMITTED / "bench"
+IMAGE_SETS = ("cifar100", "cifar10", "tiny-imagenet")
+ALPHAS = (0.5, 0.1, 0.05)
 
 
 def scenario(p: SimpleNamespace) -> Scenario:
@@ -51,10 +54,11 @@ def _refuse(p: SimpleNamespace, choice: str, *names: str) -> None:
 
 
 def usual_runs() -> dict[str, dict[str, Any]]:
-    """The results at α = 0.5 and seed 0, by their dataset's title."""
+    """The results on the image benchmarks at α = 0.5 and seed 0, by their dataset's title."""
     found = {}
-    for path in sorted(FOLDER.glob(f"*alpha=0.5_*seed=0*/{records.RESULT}")):
-        record = records.read(path)
+    runs = stored_cases({name: {"dataset": name, "alpha": 0.5, "seed": 0} for name in IMAGE_SETS})
+    for folder in runs.run.unique():
+        record = records.read(FOLDER / folder / records.RESULT)
         name, cut = record["data"]["name"], record["data"].get("slice")
         found[f"{name} ({cut})" if cut else name] = record["results"]
     return found
@@ -65,20 +69,40 @@ def stored_runs() -> pd.DataFrame:
     return fclkit.results(FOLDER)
 
 
-def stored_table(dataset: str) -> pd.DataFrame:
-    """Final accuracy at each α, as mean ± deviation over the seeds, and the bytes at α = 0.5."""
+def stored_cases(cases: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    """The stored runs that have a case's parameters, with its name as `case`.
+
+    The tasks and clients are the usual ones, unless the case says otherwise.
+    """
+    runs, found = stored_runs(), []
+    usual = {name: DEFAULTS["bench"][name] for name in ("scenario", *ClientOptions.model_fields)}
+    for case, given in cases.items():
+        wanted = pd.Series(usual | dict(given)).dropna()
+        # Older results do not state the newer parameters.
+        fits = pd.DataFrame(usual | dict(runs))[wanted.index].eq(wanted).all(axis=1)
+        found.append(runs[fits].assign(case=case))
+    return pd.concat(found, ignore_index=True)
+
+
+def over_seeds(runs: pd.DataFrame) -> pd.DataFrame:
+    """Mean ± deviation, with a column for each case and the methods from the best down."""
 
     def cell(values: pd.Series) -> str:
         spread = f" ± {values.std():.1f}" if len(values) > 1 else " (one seed)"
         return f"{values.mean():.2f}{spread}"
 
-    runs = stored_runs()[lambda frame: frame.dataset == dataset]
-    usual = (
-        runs[runs.alpha == 0.5].groupby("label")[["accuracy", "forgetting", "bytes_sent"]].mean()
-    )
-    table = runs.groupby(["label", "alpha"]).accuracy.agg(cell).unstack(fill_value="not run")
-    table = table.iloc[:, ::-1].rename(columns="α = {:g}".format)
-    table["forgetting"] = usual.forgetting.round(1)
-    table["sent (MB)"] = (usual.bytes_sent / 1e6).map("{:,.1f}".format)
-    order = usual.accuracy.round(2).sort_values(ascending=False, kind="stable").index
-    return table.loc[order].rename_axis(index=None, columns=None)
+    cases = runs.case.unique()
+    table = runs.groupby(["label", "case"]).accuracy.agg(cell).unstack()[cases]
+    first = runs[runs.case == cases[0]].groupby("label").accuracy.mean().reindex(table.index)
+    order = first.round(2).sort_values(ascending=False, kind="stable").index
+    return table.loc[order].fillna("not run").rename_axis(index=None, columns=None)
+
+
+def stored_table(dataset: str) -> pd.DataFrame:
+    """Final accuracy at each α, and the forgetting and the bytes at the first."""
+    runs = stored_cases({f"α = {alpha}": {"dataset": dataset, "alpha": alpha} for alpha in ALPHAS})
+    usual = runs[runs.alpha == ALPHAS[0]].groupby("label")
+    table = over_seeds(runs)
+    table["forgetting"] = usual.forgetting.mean().round(1)
+    table["sent (MB)"] = (usual.bytes_sent.mean() / 1e6).map("{:,.1f}".format)
+    return table
