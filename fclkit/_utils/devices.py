@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -64,6 +64,15 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
     elif device.type == "mps":
         torch.mps.synchronize()
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """`tensor.to(device)` for a tensor on the CPU, without waiting for a card's queued work."""
+    if device.type != "cuda":
+        return tensor.to(device)
+    with suppress(RuntimeError):  # pinned memory is limited, and the copy also works without it
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
 def deterministic() -> AbstractContextManager[None]:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from fclkit.data.images import Item, decode
+from fclkit.data import feeding
+from fclkit.data.images import Item
 
 Rows = Tensor | slice | Sequence[int]
 
@@ -18,7 +19,8 @@ class LazyImages:
     """Stands for a (rows, 3, size, size) float32 tensor in [0, 1], and holds no pixels.
 
     Indexing and `split` decode. `subset` and `torch.cat` do not, and what they return may be
-    kept in a method's state or sent in an upload.
+    kept in a method's state or sent in an upload. Row numbers that are on a card make the CPU
+    wait for it, so keep them on the CPU.
     """
 
     items: Sequence[Item] = field(repr=False)  # of the whole training or test part
@@ -31,17 +33,21 @@ class LazyImages:
 
     def __getitem__(self, rows: Rows | int) -> Tensor:
         numbers = self.subset(rows).rows  # type: ignore[arg-type]
-        batch = torch.empty(numbers.numel(), 3, self.size, self.size)
-        for place, number in zip(batch, numbers.flatten().tolist(), strict=True):
-            image = torch.from_numpy(decode(self.items[number]))[None]
-            if image.shape[2:] != place.shape[1:]:
-                image = interpolate(image, self.size, mode="bilinear", antialias=True).clamp_(0, 1)
-            place.copy_(image[0])
-        return batch.view(*numbers.shape, *batch.shape[1:]).to(self.device)
+        shape = (*numbers.shape, 3, self.size, self.size)
+        if not numbers.numel():
+            return torch.empty(shape, device=self.device)
+        (batch,) = replace(self, rows=numbers.flatten()).split(numbers.numel())
+        return batch.view(shape)
 
     def split(self, size: int) -> Iterator[Tensor]:
         """All rows in order, `size` at a time."""
-        return (self[at : at + size] for at in range(0, len(self), size))
+        items = [self.items[number] for number in self.rows.tolist()]
+        return (x.contiguous() for x in feeding.batches(items, size, self._resized, self.device))
+
+    def _resized(self, x: Tensor) -> Tensor:
+        if x.shape[2:] == (self.size, self.size):
+            return x
+        return interpolate(x, self.size, mode="bilinear", antialias=True).clamp_(0, 1)
 
     def subset(self, rows: Rows) -> "LazyImages":
         return replace(self, rows=self.rows[rows.cpu() if isinstance(rows, Tensor) else rows])

@@ -1,5 +1,6 @@
 """A frozen model, from images to features."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -7,14 +8,14 @@ import torch
 from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
-from torchvision.transforms.functional import normalize
 
 from fclkit._utils import devices
 from fclkit._utils.digests import sha256
+from fclkit.data import feeding
 from fclkit.data.backbones.preprocessing import preprocessor
 from fclkit.data.backbones.speedups import fold_batch_norms, use_winograd
 from fclkit.data.backbones.transformer import Pretrained, weights_hash
-from fclkit.data.images import Item, decode
+from fclkit.data.images import Item
 from fclkit.data.options import Preprocessing
 from fclkit.errors import FclkitError
 
@@ -52,7 +53,7 @@ class ClassToken(nn.Module):
 
 
 class Network:
-    """It takes `model` over, and rewrites it when the first image comes."""
+    """Extracts features with `model`, which it changes in place for speed on the first use."""
 
     def __init__(
         self,
@@ -116,8 +117,6 @@ class Network:
     def extract(self, items: list[Item], blocks: bool = False) -> dict[str, np.ndarray]:
         """`pooled` features and, if asked for, the `blocks` of the same pass."""
         model = self._tuned
-        step = CPU_BATCH if self._device.type == "cpu" else GPU_BATCH
-        pooled: list[Tensor] = []
         inner: dict[str, list[Tensor]] = {name: [] for name in self._inner if blocks}
         hooks = [
             self._inner[name].register_forward_hook(
@@ -129,8 +128,7 @@ class Network:
         ]
         try:
             with torch.inference_mode(), devices.computing_in(self._precision, self._device):
-                for at in range(0, len(items), step):
-                    pooled.append(model(self._prepare(items[at : at + step])).float())
+                pooled = [model(x).float() for x in self._inputs(items)]
         finally:
             for hook in hooks:
                 hook.remove()
@@ -141,11 +139,11 @@ class Network:
             raise FclkitError(f"{self.name} gives features that are not finite. Check its weights.")
         return {kind: x.cpu().contiguous().numpy() for kind, x in made.items()}
 
-    def _prepare(self, items: list[Item]) -> Tensor:
-        resize, _, mean, std, _ = self.preprocessor
-        images = (torch.from_numpy(decode(item)).to(self._device) for item in items)
-        x = normalize(torch.cat([resize(one)[None] for one in images]), mean, std, inplace=True)
-        return x.contiguous(memory_format=torch.channels_last)
+    def _inputs(self, items: list[Item]) -> Iterator[Tensor]:
+        how, step = self.preprocessor, CPU_BATCH if self._device.type == "cpu" else GPU_BATCH
+        mean, std = devices.send(torch.tensor([how.mean, how.std]), self._device)[..., None, None]
+        for x in feeding.batches(items, step, how.resize, self._device, how.read):
+            yield x.sub_(mean).div_(std).contiguous(memory_format=torch.channels_last)
 
 
 def _averaged(maps: Tensor, side: int) -> Tensor:

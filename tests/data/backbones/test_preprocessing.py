@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import timm
-import torch
 from PIL import Image
+from safetensors.torch import save_file
 from torchvision import transforms as T
 
 import fclkit
@@ -80,14 +80,13 @@ def test_a_dict_is_torchvisions_pipeline(features, random_model, options, steps)
 
 def test_checkpoint_follows_a_transformers_own_processor(tiny_transformer):
     network = open_network(str(tiny_transformer("dinov2")), preprocessing="checkpoint")
-    image = torch.from_numpy(PHOTO).permute(2, 0, 1) / 255
-    expected = T.Compose([T.Resize(12), T.CenterCrop(8), T.ToTensor()])(Image.fromarray(PHOTO))
-    assert torch.equal(network.preprocessor.resize(image), expected)
+    expected = T.Compose([T.Resize(12), T.CenterCrop(8)])(Image.fromarray(PHOTO))
+    assert np.array_equal(network.preprocessor.read(PHOTO), expected)
 
 
 def test_size_fits_a_vit_and_pixels(features, random_model, tmp_path):
-    torch.save(random_model("test_vit").state_dict(), tmp_path / "vit.pt")
-    assert features(PHOTO, f"test_vit:{tmp_path / 'vit.pt'}", size=32).shape == (64,)
+    save_file(random_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
+    assert features(PHOTO, f"test_vit:{tmp_path / 'vit.safetensors'}", size=32).shape == (64,)
     small = Image.fromarray(PHOTO).resize((6, 6), Image.Resampling.BILINEAR)
     expected = np.asarray(small).transpose(2, 0, 1).ravel() / 255
     np.testing.assert_allclose(features(PHOTO, "pixels", size=6), expected, atol=1 / 255)
