@@ -52,6 +52,8 @@ def test_what_cannot_be_paired_is_refused():
         fclkit.compare(results, "a", "c")
     with pytest.raises(FclkitError, match="'d'"):
         fclkit.compare(results, "a", "d")
+    with pytest.raises(FclkitError, match="no results"):
+        fclkit.compare(results[:0], "a", "b")
     with pytest.raises(FclkitError, match="DataFrame"):
         fclkit.compare({}, "a", "b")
 

@@ -9,10 +9,12 @@ from itertools import takewhile
 
 import pandas as pd
 
+from fclkit.data.options import Options
 from fclkit.errors import FclkitError, unknown
 
 REPEAT = ["seed", "split_hash"]  # what tells the repeats of one experiment apart
 MAY_LACK = ("dataset", "backbone", "source", "split", "split_hash", "variant")
+LOADING = (*Options.model_fields, "classes", "per_class", "evaluate")  # these make other data
 
 
 def variants(runs: pd.DataFrame) -> pd.Series:
@@ -32,7 +34,8 @@ def unstated(runs: pd.DataFrame, conditions: pd.DataFrame) -> pd.DataFrame:
     A `split` that the user names is a repeat, as a seed is.
     """
     hashes = pd.DataFrame(index=runs.index)
-    if (runs.groupby(["dataset", "backbone"]).source.nunique() > 1).any():
+    loading = [own for name, own in conditions.items() if name.split(".")[-1] in LOADING]
+    if (runs.source.groupby([runs.dataset, *loading], dropna=False).nunique() > 1).any():
         hashes["data"] = runs.source.str[:8]
     alike = pd.concat([conditions, hashes], axis=1).astype(str).agg(tuple, axis=1)
     splits = runs.split_hash.where(runs.split == "").groupby([alike, runs.seed])
@@ -48,7 +51,9 @@ def checked(results: pd.DataFrame, metric: str, *further: str) -> pd.DataFrame:
         raise FclkitError("Give the DataFrame of fclkit.sweep or fclkit.results, with its seeds.")
     for name in {metric, *further} - set(results):
         raise unknown("column", name, results)
-    if len(results) and not pd.api.types.is_numeric_dtype(results[metric]):
+    if results.dropna(subset=list(further)).empty:
+        raise FclkitError("The DataFrame has no results. Check how it was filtered.")
+    if not pd.api.types.is_numeric_dtype(results[metric]):
         raise FclkitError(f"The column {metric} does not hold numbers. Name a metric.")
     texts = results.reindex(columns=MAY_LACK).astype(object).fillna("").astype(str)
     runs = results.assign(**texts).reset_index(drop=True)
@@ -68,7 +73,8 @@ def by_condition(runs: pd.DataFrame, metric: str, *further: str) -> tuple[pd.Dat
     hashes = unstated(runs, runs[["dataset", *set(keys) - {"dataset"}]]).add_suffix(" hash")
     runs, keys = runs.join(hashes), [*keys, *hashes]
     identity = list(dict.fromkeys(["method", "label", "variant", *keys, *REPEAT]))
-    runs = runs.drop_duplicates([*identity, metric])
+    outcome = "accuracy" if metric == "runtime_s" and "accuracy" in runs else metric
+    runs = runs.drop_duplicates([*identity, outcome])  # a copy never takes quite the same time
     if (twice := runs.duplicated(identity)).any():
         raise FclkitError(
             f"{runs.label[twice].iloc[0]} has two results for one seed under one condition. Keep "

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,7 +74,8 @@ def results(folder: Any, *, by_task: bool = False) -> pd.DataFrame:
     1  mine/digits_seed=0   afcl     2
     """
     if not isinstance(folder, str | os.PathLike):
-        return tidy(_of_runs(folder), by_task)
+        rows = (_rows(f"run {at}", record) for at, record in enumerate(records_of(folder), 1))
+        return tidy(pd.DataFrame(chain.from_iterable(rows)), by_task)
     frame, folders, problems = scan(existing(folder))
     problems += [f"{run.folder} failed: {run.error}" for run in folders if run.error is not None]
     for problem in problems:
@@ -91,14 +93,6 @@ def records_of(runs: Any) -> list[records.RunRecord]:
             "of a sweep."
         )
     return [records.of_run(run) for run in runs]
-
-
-def _of_runs(runs: Any) -> pd.DataFrame:
-    numbered = enumerate(records_of(runs), 1)
-    frame = pd.DataFrame(row for at, record in numbered for row in _rows(f"run {at}", record))
-    # A built-in dataset is known by its name. In one process, other bytes mean that it was edited.
-    edited = frame.groupby(["source", "split_hash", "seed"]).fingerprint.transform("nunique") > 1
-    return frame.assign(source=frame.source.mask(edited, frame.fingerprint))
 
 
 def parameters(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Hashable, Mapping
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,11 +115,15 @@ def difference(a: Repeats, b: Repeats, metric: str) -> Difference | None:
     gaps = np.hstack([np.mean(own) if enough else own for own in by_split.values()])
 
     error, covers = 0.0, SEEDS
-    stored = all(isinstance(run.get("right"), str) for pair in pairs for run in pair)
+    stored = all(map(_has_rows, chain(*pairs)))
     if stored and (points := _in_points(metric)):
         error = _row_error(pairs, balanced=metric == "balanced_accuracy") / points
         covers = ROWS if metric in OF_FINAL_ROWS else ROUGHLY
     return Difference(gaps.mean(), *paired.interval(gaps, error), len(gaps), covers)
+
+
+def _has_rows(run: Mapping[str, Any]) -> bool:
+    return isinstance(run.get("right"), str) and {"class_rows", "test_set"} <= run.keys()
 
 
 def _in_points(metric: str) -> int:

@@ -47,7 +47,7 @@ def _identity(record: dict[str, Any], method: str, result: dict[str, Any]) -> Id
 
 
 def _source(data: dict[str, Any], dataset: Any) -> str:
-    """What `identity.source_of` gives for the same data, as far as the file tells."""
+    """What `Dataset.source` is for the same data, as far as the file tells."""
     if dataset in NAMES and not data.get("from_file"):
         source = digest([dataset, data["backbone"]])
     else:

@@ -100,8 +100,8 @@ def new(notebook: str, parameters: Mapping[str, Any], run: "Run | None" = None) 
     stored, files = without_paths(parameters), user_files(parameters)
     record = {"format": FORMAT, "notebook": notebook, "parameters": stored}
     if run is None:  # there is no identity to tell two files of one name apart
-        place = files and {"place": digest([os.path.realpath(path) for _, path in files.values()])}
-        return record | {"data": place or None, "results": {}}
+        paths = [os.path.realpath(path) for _, path in files.values()]
+        return record | {"data": {"place": digest(paths)} if paths else None, "results": {}}
     if "tasks" in stored:
         stored["tasks"] = run.scenario.tasks
     if "methods" in stored:

@@ -132,12 +132,21 @@ def test_saved_splits_are_averaged_and_paired_as_seeds_are(table, digits, seeds)
     assert row.low < row.difference < row.high
 
 
-@pytest.mark.parametrize("shift", [{"label_noise": 0.2}, {"imbalance": 5}])
+@pytest.mark.parametrize("shift", [{"label_noise": 0.2}, {"imbalance": 5}, {"per_class": 20}])
 def test_seeds_that_redraw_rows_or_labels_are_averaged(table, shift):
     for seed in range(3):
         save(["afcl", "ncm"], seed, dataset=write_table(), **shift)
     assert table().Seeds.tolist() == [3, 3]
     assert fclkit.compare(fclkit.results("."), "afcl", "ncm").seeds.tolist() == [3]
+
+
+def test_a_parameter_that_makes_other_data_names_the_condition_alone(table):
+    for ignore in (["a"], ["b"]):
+        p = SimpleNamespace(dataset=write_table(), ignore=ignore, output_dir=".")
+        run = fclkit.run(Scenario.class_incremental(workbook.load(p), tasks=2), ["afcl", "ncm"])
+        workbook.save("bench", p, run)
+    assert list(table().Condition.unique()) == ["ignore=[a]", "ignore=[b]"]
+    assert fclkit.compare(fclkit.results("."), "afcl", "ncm").index.names == ["ignore"]
 
 
 def test_a_parameter_that_an_older_run_lacks_has_its_default(table):
