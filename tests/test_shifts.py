@@ -257,6 +257,13 @@ def test_forgetting_on_domains_is_that_of_each_domains_own_test_rows(turned):
         assert fclkit.run(scenario).results["afcl"]["forgetting"] == pytest.approx(expected)
 
 
+def test_a_domain_that_is_only_tested_on_is_still_tested_by_class():
+    data = replace(DATA, test_domain=np.array(["dusk"] * 36))
+    tasks = [np.flatnonzero(np.isin(LABELS, list(own))) for own in ("abc", "def")]
+    tests = Scenario.from_indices(data, tasks).test
+    assert [data.test_y[rows].tolist() for rows in tests] == [list("abc") * 6, list("def") * 6]
+
+
 @pytest.mark.parametrize("case", ["same classes", "one class", "given", "stored", "task column"])
 def test_tasks_that_share_test_rows_are_not_measured_by_task(turned, case, tmp_path):
     data = replace(turned, train_domain=None, test_domain=None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -102,7 +101,7 @@ class Scenario:
     def clients(self) -> int:
         return len(self.train[0])
 
-    @cached_property
+    @property
     def train_y(self) -> np.ndarray:
         labels = self.data.train_y.copy()
         labels[list(self.relabelled)] = list(self.relabelled.values())

@@ -73,9 +73,10 @@ def _contents(path: StrPath) -> Contents:
         record = dict(json.loads(Path(path).read_bytes()))
         if record.get("format", FORMAT) in (1, FORMAT):
             return Contents.model_validate(record)
-    except (OSError, ValueError, TypeError) as error:
-        is_key = isinstance(error, ValidationError)
-        cause = f'check its "{error.errors()[0]["loc"][0]}"' if is_key else error
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        cause = str(error)
+        if isinstance(error, ValidationError):
+            cause = f'check its "{error.errors()[0]["loc"][0]}"'
         raise FclkitError(
             f"{path} is not a scenario ({cause}). Give a JSON object whose "
             '"train" holds rows by task and client.'

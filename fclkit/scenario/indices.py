@@ -66,7 +66,7 @@ def from_indices(
         for t, task in enumerate(train)
     ]
     if test is None:
-        tests = [_test_rows_like(data, np.concatenate(task)) for task in holdings]
+        tests = _usual_tests(data, holdings)
     else:
         tests = [_rows(task, len(data.test_y), f"test[{t}]") for t, task in enumerate(test)]
     if len(tests) != len(holdings):
@@ -90,16 +90,15 @@ def from_indices(
     return cls(data, holdings, tests, chosen, check("seed", seed, Seed))
 
 
-def _test_rows_like(data: Dataset, rows: np.ndarray) -> np.ndarray:
-    """The test rows that agree with one of these training rows in class, domain and task."""
-    pairs = [
-        (data.train_y, data.test_y),
-        (data.train_domain, data.test_domain),
-        (data.train_task, data.test_task),
-    ]
-    known = [(train[rows], test) for train, test in pairs if train is not None and test is not None]
-    trained, tested = (MultiIndex.from_arrays(part) for part in zip(*known, strict=True))
-    return np.flatnonzero(tested.isin(trained))
+def _usual_tests(data: Dataset, holdings: list[list[np.ndarray]]) -> list[np.ndarray]:
+    """For each task, the test rows that agree with one of its own in class, domain and task."""
+    columns = [(data.train_y, data.test_y)]
+    for train, test in ((data.train_domain, data.test_domain), (data.train_task, data.test_task)):
+        # A column cannot place a test row whose value is never trained on.
+        if train is not None and test is not None and np.isin(test, train).all():
+            columns.append((train, test))
+    trained, tested = (MultiIndex.from_arrays(part) for part in zip(*columns, strict=True))
+    return [np.flatnonzero(tested.isin(trained[np.concatenate(task)])) for task in holdings]
 
 
 def _nested(value: Any) -> bool:
