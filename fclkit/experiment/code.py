@@ -201,8 +201,8 @@ def _pickled_form(value: Any) -> Any:
     # `from random import shuffle` gives a method of a global generator, which the loop seeds.
     if inspect.isroutine(value) and hasattr(value, "__self__"):
         home = sys.modules.get(type(value.__self__).__module__)
-        if getattr(home, value.__name__, None) is value:
-            return value.__name__
+        if getattr(home, name := value.__name__, None) is value:
+            return name
     try:
         reducer = copyreg.dispatch_table.get(type(value))
         parts = reducer(value) if reducer else value.__reduce_ex__(4)

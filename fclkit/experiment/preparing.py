@@ -23,9 +23,8 @@ def prepare(spec: Any, given: dict[str, Any], shared: Shared) -> Trial:
     """`given` holds the user's settings for this method."""
     key, given, builtin = catalog.settings_key(spec), dict(given), catalog.is_builtin(spec)
     epochs, made = given.pop(catalog.EPOCHS, None), catalog.resolved(spec, shared.model)
-    arguments, sources, candidates = given, {}, {}
-    if inspect.isclass(made):
-        arguments, sources, candidates = _in_force(made, given, shared)
+    is_built = not inspect.isclass(made)
+    arguments, sources, candidates = (given, {}, {}) if is_built else _in_force(made, given, shared)
     method = catalog.build_method(made, arguments)
     own = {k: v for k, v in catalog.arguments(method).items() if isinstance(v, int | float | str)}
     shown = {} if builtin else own
@@ -39,7 +38,6 @@ def prepare(spec: Any, given: dict[str, Any], shared: Shared) -> Trial:
     data = _as_taken(shared.scenario.data, name, trait(method, "takes"))
     plan = replace(shared.plan, epochs=epochs or shared.plan.epochs)
 
-    is_built = method is made
     fixed = _fixed(method, None if is_built else arguments, sources, shared)
     if builtin and made is not catalog.METHODS[key]:
         fixed["model"] = shared.model
