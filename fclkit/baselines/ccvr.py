@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from fclkit._utils import devices
 from fclkit._utils.checks import Count, Whole
 from fclkit.baselines.fedavg import FedAvg, Update
 from fclkit.baselines.network import Classifier, Layers, class_moments, cross_entropy_errors
@@ -56,14 +57,12 @@ class CCVR(FedAvg):
         stack, deviations = Stack([Client(0, means, labels)], totals[None] > 0), variances.sqrt()
         size, generator = self.draws * stack.classes.shape[1], self.setup.generator
         chosen = (counts / totals[labels]).cpu().multinomial(size, True, generator=generator)
-        chosen = chosen.to(head.device)
         network = Classifier(self.network.hidden, len(self.seen))
 
         def gradient(layers: Layers, rows: Tensor, shares: Tensor) -> list[Tensor]:
-            parts = chosen.take(rows)
-            x = torch.embedding(means, parts)
-            noise = torch.randn(x.shape, generator=generator, dtype=x.dtype).to(x.device)
-            x.addcmul_(noise, torch.embedding(deviations, parts))
+            x, parts = network.batch(means, chosen.take(rows))
+            noise = torch.randn(x.shape, generator=generator, dtype=x.dtype)
+            x.addcmul_(devices.send(noise, x.device), torch.embedding(deviations, parts))
             errors = cross_entropy_errors(network.head(layers, x), stack.y.take(parts), shares)
             return network.head_gradients(x, errors)
 

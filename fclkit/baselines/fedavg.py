@@ -84,7 +84,8 @@ class FedAvg(Method):
         for first in range(0, len(ready), self.network.stack):
             stack = self.stacked(ready[first : first + self.network.stack])
             gradient, penalty = self.gradient(stack), self.penalty(stack.clients)
-            trained = self.trainer.fit(self.weights, stack.sizes, gradient, penalty, stack.classes)
+            some = stack.classes if stack.classes.shape[1] < len(self.seen) else None
+            trained = self.trainer.fit(self.weights, stack.sizes, gradient, penalty, some)
             for client, weights in zip(stack.clients, trained, strict=True):
                 uploads[client.id] = self.upload(client, weights, round)
                 if self.setup.local_models:
@@ -147,7 +148,7 @@ class FedAvg(Method):
         network, errors_at = self.network, self.errors(stack)
 
         def gradient(layers: Layers, rows: Tensor, shares: Tensor) -> list[Tensor]:
-            x = network.batch(stack.x, rows)
+            x, rows = network.batch(stack.x, rows)
             features = network.features(layers, x)
             errors = errors_at(network.head(layers, features), x, rows, shares)
             return network.gradients(layers, x, features, errors)

@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from fclkit._utils import devices
 from fclkit._utils.checks import NonNegative, Positive, Share
 from fclkit.baselines.fedavg import FedAvg, Update, mean_by_rows
 from fclkit.baselines.network import Layers, class_moments, cross_entropy_errors
@@ -57,8 +58,8 @@ class FedSpace(FedAvg):
 
         def gradient(layers: Layers, rows: Tensor, shares: Tensor) -> list[Tensor]:
             live, size = rows.shape
-            x, labels = network.batch(stack.x, rows), stack.y.take(rows)
-            features = network.features(layers, x)
+            x, rows = network.batch(stack.x, rows)
+            features, labels = network.features(layers, x), stack.y.take(rows)
             targets, parts = self.targets(labels, shares)
             noisy, drawn = self.draw(prototypes, chances[-live - 1 :], count)
             inputs, drawn = torch.cat([features, noisy[:-1]], 1), drawn[:-1]
@@ -89,11 +90,9 @@ class FedSpace(FedAvg):
         labels = torch.empty(len(chances), 0, dtype=torch.int64)
         if count:
             labels = chances.multinomial(count, replacement=True, generator=generator)
-        labels = labels.to(device)
         # One draw of noise serves every row: each loss keeps its expected value.
-        noise = torch.randn(
-            count, self.network.hidden, generator=generator, dtype=torch.float32
-        ).to(device)
+        noise = torch.randn(count, self.network.hidden, generator=generator, dtype=torch.float32)
+        labels, noise = devices.send(labels, device), devices.send(noise, device)
         return torch.embedding(prototypes, labels).add_(noise, alpha=self.radius), labels
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:

@@ -39,7 +39,9 @@ SHARP_RATES = Rates((0.2, 0.6, 1.8))  # for logits that a temperature multiplies
 
 @dataclass(eq=False, kw_only=True)
 class TunedFedAvg(FedAvg):
-    learning_rate: Positive | None = setting(None, candidates=RATES)
+    """FedAvg in the form that did best. The other baselines get that form by inheriting it."""
+
+    learning_rate: Positive | None = setting(None, candidates=RATES)  # type: ignore[assignment]
     # A masked class gets no gradient but the decay's, so Adam's steps would erase it.
     weight_decay: NonNegative = setting(0.0)
     hidden: Width = setting(0)
@@ -83,7 +85,7 @@ class TunedGLFC(TunedFedAvg, GLFC):
 
 @dataclass(eq=False, kw_only=True)
 class TunedFedSpace(TunedFedAvg, FedSpace):
-    learning_rate: Positive | None = setting(None, candidates=SHARP_RATES)
+    learning_rate: Positive | None = setting(None, candidates=SHARP_RATES)  # type: ignore[assignment]
     prototype_weight: NonNegative = setting(1.0, candidates=(0.1, 1.0, 10.0))
 
     label = "FedSpace (features)"

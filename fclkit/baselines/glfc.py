@@ -7,14 +7,13 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from fclkit._utils.checks import NonNegative, Share, Whole
 from fclkit.baselines.fedavg import Errors, FedAvg, Update, mean_by_rows
 from fclkit.baselines.stack import Stack
 from fclkit.method import Client, Round, Setup, setting
 
-# From row numbers and their batch, to the teacher's sigmoids as (clients, batch, classes).
+# From row numbers and their batch, to the teacher's targets as (clients, batch, classes).
 Teacher = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -66,35 +65,37 @@ class GLFC(FedAvg):
 
     def errors(self, stack: Stack) -> Errors:
         """Binary cross-entropy: with the labels, reweighted, and with the teacher's outputs."""
-        clients, rivals = stack.clients, self.rivals(stack)
-        old = torch.cat([self._exemplars(str(c.id), c.x)["old"][c.y] for c in clients])
-        has_old = old.new_tensor([[str(client.id) in self.exemplars] for client in clients])
-        teacher = self.teacher_on(stack) if self.teacher and self.distillation else None
-        distillation = self.distillation if teacher else 0.0
-        known = self.teacher["seen"][stack.classes, None] if teacher else old
+        rivals = self.rivals(stack)
+        kept = [self.exemplars.get(str(client.id)) for client in stack.clients]
+        # Group 1 has the rows of a client's old classes, and group 0 its others. The rows of a
+        # client with no old classes are each a group of their own, and so keep a weight of 1.
+        groups = torch.arange(2, 2 + len(stack.y), device=stack.y.device)
+        for client, own, part in zip(stack.clients, kept, groups.split(stack.sizes), strict=True):
+            if own:
+                part.copy_(own["old"][client.y])
+        truth = self.weights.new_zeros(len(stack.y), stack.classes.shape[1])
+        truth.scatter_(1, stack.y[:, None], 1.0)
+        teacher = self.teacher_on(stack, truth) if self.teacher and self.distillation else None
 
         def errors(logits: Tensor, x: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
-            labels, live = stack.y.take(rows), len(rows)
-            own = labels.unsqueeze(1)
+            labels, shares = stack.y.take(rows), shares.unsqueeze(1)
             # 1 - sigmoid(z) as sigmoid(-z), which keeps its digits when a row is well fitted.
-            miss = logits.gather(1, own).neg_().sigmoid_()
-            chances = logits.sigmoid()
-            errors = chances.scatter(1, own, -miss)
-            weights = compensation(miss.squeeze(1), old.take(rows), shares)
-            weights = weights.where(has_old[-live:], 1.0).unsqueeze(1)
-            if teacher:  # whose targets are the labels, for the classes that it does not know
-                apart = chances.sub_(teacher(rows, x).mT).where(known[-live:], errors)
-                errors.mul_(weights).lerp_(apart, distillation)
-            else:
-                errors.mul_(weights)
-            return errors.mul_(shares.unsqueeze(1)).mul_(rivals(labels))
+            miss = logits.gather(1, labels.unsqueeze(1)).neg_().sigmoid_()
+            errors = logits.sigmoid_() - torch.embedding(truth, rows).mT
+            if any(kept):
+                errors *= compensation(miss, groups.take(rows), shares)
+            if teacher:
+                errors.lerp_(logits.sub_(teacher(rows, x).mT), self.distillation)
+            return errors.mul_(shares).mul_(rivals(labels))
 
         return errors
 
-    def teacher_on(self, stack: Stack) -> Teacher:
+    def teacher_on(self, stack: Stack, truth: Tensor) -> Teacher:
+        """The teacher's outputs for the classes that it knows, and the truth for the rest."""
         _, logits = self.network.outputs(self.teacher["weights"], stack.x)
-        outputs = stack.by_row(logits).sigmoid_()
-        return lambda rows, _: torch.embedding(outputs, rows)
+        known = self.teacher["seen"][stack.classes][stack.owner]
+        targets = stack.by_row(logits).sigmoid_().where(known, truth)
+        return lambda rows, _: torch.embedding(targets, rows)
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         if self.detection == "told" and round.index == self.setup.rounds - 1:
@@ -125,32 +126,32 @@ class GLFC(FedAvg):
         x, y = torch.cat([kept["x"], latest["x"]]), torch.cat([kept["y"], latest["y"]])
         old = kept["old"].index_fill(0, latest["y"], True)
         quota = self.memory // int(old.sum())
-        features, _ = self.network.outputs(weights, x)
-        fresh = set(latest["y"].tolist())
+        features = self.network.outputs(weights, x)[0].cpu().numpy()
+        labels, fresh = y.cpu().numpy(), set(latest["y"].tolist())
         chosen = []
-        for label in y.unique().tolist():
-            rows = (y == label).nonzero()[:, 0]
+        for label in np.unique(labels):
+            (own,) = np.nonzero(labels == label)
             # Earlier exemplars are stored best first, so they need only be cut short.
-            chosen.append(rows[herd(features[rows], quota)] if label in fresh else rows[:quota])
-        rows = torch.cat(chosen)
+            chosen.append(own[herd(features[own], quota)] if label in fresh else own[:quota])
+        rows = torch.from_numpy(np.concatenate(chosen)).to(y.device)
         self.exemplars[key] = {"x": self.network.subset(x, rows), "y": y[rows], "old": old}
 
 
-def compensation(miss: Tensor, old: Tensor, shares: Tensor) -> Tensor:
-    """Each row's error on its own class, over the mean error of its group: old or new classes.
+def compensation(miss: Tensor, groups: Tensor, shares: Tensor) -> Tensor:
+    """Each row's error on its own class, over the mean error of its group.
 
-    All three are (clients, batch).
+    `groups` is (clients, batch), and the others and the result are (clients, 1, batch).
     """
     miss = miss.clamp_min(1e-12)  # gives equal weights to a group that is fitted perfectly
-    peers = (old.unsqueeze(2) == old.unsqueeze(1)) * shares.unsqueeze(1)
-    return miss * peers.sum(2) / torch.bmm(peers, miss.unsqueeze(2)).squeeze(2)
+    peers = (groups.unsqueeze(2) == groups.unsqueeze(1)).float()
+    return miss * torch.bmm(shares, peers) / torch.bmm(shares * miss, peers)
 
 
-def herd(features: Tensor, count: int) -> list[int]:
+def herd(features: np.ndarray, count: int) -> list[int]:
     """Up to `count` different rows, each bringing the mean of those chosen nearest that of all."""
     if len(features) <= 2:  # both are equally near, so rounding would decide
         return list(range(len(features)))[:count]
-    unit = normalize(features, dim=1).cpu().numpy()
+    unit = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
     offsets = unit - unit.mean(0)
     # For each row, half of ‖its offset + the chosen rows' offsets‖², less what is the same for all.
     distances = np.square(offsets).sum(1) / 2

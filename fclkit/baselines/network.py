@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fclkit._utils import moments
+from fclkit._utils import devices, moments
 
 Layers = Sequence[Tensor]
 Shape = tuple[int, ...]
@@ -52,9 +52,10 @@ class Classifier:
         """Some of a client's rows, to keep."""
         return x[rows]
 
-    def batch(self, x: Any, rows: Tensor) -> Tensor:
-        """The input of a training step, from (models, rows) row numbers."""
-        return torch.embedding(x, rows)
+    def batch(self, x: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The input of a training step, and its (models, rows) row numbers, both on the device."""
+        rows = devices.send(rows, x.device)
+        return torch.embedding(x, rows), rows
 
     def features(self, layers: Layers, x: Tensor) -> Tensor:
         """(models, rows, width) to (models, rows, hidden)."""

@@ -13,14 +13,16 @@ class Stack:
 
     `moved` is (clients, all classes) and says which those are. Row k of `classes` lists them for
     client k, padded with other classes to a common length. A label in `y` is a place in that row.
+    If that length is all classes, each keeps its own place.
     """
 
     def __init__(self, clients: Sequence[Client], moved: Tensor) -> None:
         self.clients = clients
         self.sizes = [len(client.y) for client in clients]
         self.x = torch.cat([client.x for client in clients])
-        order = (~moved).argsort(dim=1, stable=True)
-        self.classes = order[:, : int(moved.sum(1).max())]
+        most = int(moved.sum(1).max())
+        order = (~moved & (most < moved.shape[1])).argsort(dim=1, stable=True)
+        self.classes = order[:, :most]
         self.owner = torch.repeat_interleave(torch.tensor(self.sizes)).to(moved.device)
         self.y = order.argsort(dim=1)[self.owner, torch.cat([client.y for client in clients])]
 

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fclkit._utils import devices
 from fclkit._utils.adam import adam_step
 from fclkit._utils.threads import restore_threads
 from fclkit.baselines.network import Classifier, Layers
@@ -18,6 +20,7 @@ from fclkit.errors import FclkitError
 
 # Called with the layers of the stack's last few clients, and two (clients, batch) tensors: row
 # numbers, which run through the whole stack, and each row's share of its batch (0 for padding).
+# The row numbers are on the CPU, where images are decoded, so that no step waits for a card.
 # It returns the gradient of each client's loss, for each layer that is trained.
 Gradient = Callable[[Layers, Tensor, Tensor], list[Tensor]]
 
@@ -54,17 +57,17 @@ class Trainer:
         `classes` is (clients, some): the rows of the head that `gradient` sees and that may move.
         """
         device, n = start.device, self.network.trained
-        some = classes is not None and self.network.small
-        heads = (torch.arange(len(sizes), device=device)[:, None], classes)
-        places = [heads if some and at < 2 else ... for at in range(n)]
+        places: list[Any] = [...] * len(self.network.shapes)  # the part of each layer that is used
+        if classes is not None:
+            places[:2] = [(torch.arange(len(sizes), device=device)[:, None], classes)] * 2
 
         def cut(models: Tensor) -> list[Tensor]:
-            parts = zip(self.network.layers(models), places, strict=False)
-            return [layer[place].contiguous() for layer, place in parts]
+            parts = zip(self.network.layers(models), places, strict=True)
+            return [part[at].clone(memory_format=torch.contiguous_format) for part, at in parts]
 
         models = start.repeat(len(sizes), 1)
-        whole, layers = self.network.layers(models), cut(models)
-        means, squares = ([torch.zeros_like(layer) for layer in layers] for _ in range(2))
+        layers = cut(models)
+        means, squares = ([torch.zeros_like(layer) for layer in layers[:n]] for _ in range(2))
         stiffness, anchors = (cut(penalty.stiffness), cut(penalty.anchor)) if penalty else ([], [])
         width = min(self.batch_size, sizes[-1])
         streams = [
@@ -76,11 +79,12 @@ class Trainer:
             for rows, shares in _side_by_side(streams, device):
                 if len(rows) != live:
                     live = len(rows)
-                    weights, fixed, mean, square, stiff, anchor = (
-                        [tensor[-live:] for tensor in group]
-                        for group in (layers, whole[n:], means, squares, stiffness, anchors)
+                    model = [layer[-live:].detach() for layer in layers]
+                    weights, mean, square, stiff, anchor = (
+                        [tensor[-live:] for tensor in group[:n]]
+                        for group in (layers, means, squares, stiffness, anchors)
                     )
-                gradients = gradient(weights + fixed, rows, shares)
+                gradients = gradient(model, rows, shares)
                 if penalty:
                     torch._foreach_addcmul_(gradients, stiff, torch._foreach_sub(weights, anchor))
                 adam_step(
@@ -94,9 +98,9 @@ class Trainer:
                     self.epsilon,
                 )
         _check_finite(*layers, *squares)
-        for layer, place, trained in zip(whole, places, layers, strict=False):
-            layer[place] = trained.clone()  # which may be a view of `models`
-        return [model.clone() for model in models]
+        for whole, at, layer in zip(self.network.layers(models), places, layers, strict=True):
+            whole[at] = layer
+        return [weights.clone() for weights in models]  # so that keeping one does not keep all
 
     def batches(self, rows: range, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Shuffled batches and their rows' shares. A short one is padded with its last row."""
@@ -114,13 +118,15 @@ def _padded(rows: int, width: int) -> tuple[np.ndarray, list[np.ndarray]]:
     return np.minimum(places, rows - 1), list(shares)
 
 
-def _side_by_side(streams: Sequence[Iterator], device: torch.device) -> Iterator[list[Tensor]]:
+def _side_by_side(
+    streams: Sequence[Iterator], device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Each step's rows and shares, from those streams that have not ended."""
     for done in range(len(streams)):
         # Ends with the first stream, before it has taken a batch from any other.
         for batches in zip(*streams[done:], strict=False):
-            parts = zip(*batches, strict=True)
-            yield [torch.from_numpy(np.array(p)).to(device, non_blocking=True) for p in parts]
+            rows, shares = (torch.from_numpy(np.array(part)) for part in zip(*batches, strict=True))
+            yield rows, devices.send(shares, device)
 
 
 def _check_finite(*tensors: Tensor) -> None:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,8 @@ import fclkit
 from fclkit.baselines.network import standardise
 from fclkit.method import Round
 
+unsearched = partial(fclkit.run, trials=0)
+
 
 def test_two_tasks_equal_fedavg_at_strength_0_and_forget_less_above_it(digits):
     halves = [np.flatnonzero(digits.train_y < 5), np.flatnonzero(digits.train_y >= 5)]
@@ -13,7 +17,7 @@ def test_two_tasks_equal_fedavg_at_strength_0_and_forget_less_above_it(digits):
 
     def train(name, **settings):
         name += "-paper"
-        run = fclkit.run(scenario, name, settings={name: settings}, budget=(3, 4))
+        run = unsearched(scenario, name, settings={name: settings}, budget=(3, 4))
         return run.models[name].weights, run.results[name]["accuracy_matrix"][-1][0]
 
     plain, first_task = train("fedavg")

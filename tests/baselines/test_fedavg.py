@@ -1,6 +1,7 @@
 """FedAvg itself, and what every baseline inherits from it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ from fclkit.baselines.trainer import Trainer
 
 METHODS = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "lwf", "ccvr", "central"]
 FEDERATED = [name for name in METHODS if name != "central"]
+
+unsearched = partial(fclkit.run, trials=0)
 
 
 @pytest.mark.parametrize("hidden", [0, 16])
@@ -83,10 +86,9 @@ def test_clients_of_one_class_each_learn(digits, name, tasks):
     assert accuracy(scenario, name, budget=(2, 2)) > (70 if tasks < 10 else 40)
 
 
-def accuracy(scenario, name, budget=None, **settings):
-    """With these settings and the defaults, which no search replaces in a built method."""
-    run = fclkit.run(scenario, forms.METHODS[name](**settings), budget=budget or "full")
-    return next(iter(run.results.values()))["accuracy"]
+def accuracy(scenario, name, budget="full", **settings):
+    run = unsearched(scenario, name, settings={name: settings}, budget=budget)
+    return run.results[name]["accuracy"]
 
 
 @pytest.mark.parametrize("table", [load_wine, load_digits])
@@ -94,7 +96,8 @@ def test_the_default_rate_is_near_the_best_on_a_small_table(table, tmp_path):
     table(as_frame=True).frame.to_csv(tmp_path / "table.csv", index=False)
     scenario = fclkit.Scenario.si_blurry(fclkit.load(tmp_path / "table.csv", label="target"))
     best = max(accuracy(scenario, "fedavg", learning_rate=rate) for rate in (0.003, 0.03, 0.3, 3))
-    assert accuracy(scenario, "fedavg") > max(best - 5, 80)
+    searched = fclkit.run(scenario, "fedavg", budget="full").results["fedavg"]["accuracy"]
+    assert min(accuracy(scenario, "fedavg"), searched) > max(best - 5, 80)
 
 
 @pytest.mark.parametrize("name", FEDERATED)
@@ -104,7 +107,7 @@ def test_the_last_bit_of_the_features_does_not_decide_the_model(digits, name):
 
     def weights(x):
         scenario = fclkit.Scenario.private_classes(replace(digits, train_x=x))
-        run = fclkit.run(scenario, forms.METHODS[name](learning_rate=rate), budget=(2, 4))
+        run = unsearched(scenario, forms.METHODS[name](learning_rate=rate), budget=(2, 4))
         return next(iter(run.models.values())).weights
 
     x = digits.train_x.astype(np.float32)
@@ -129,7 +132,7 @@ def test_clients_of_0_1_and_3_rows_that_send_2_and_6_average_to_5(digits, monkey
 
     monkeypatch.setattr(Trainer, "fit", then_overwrite)
     scenario = fclkit.Scenario.from_indices(digits, [[np.arange(0), np.arange(1), np.arange(1, 4)]])
-    model = fclkit.run(scenario, "fedavg", budget=(1, 1)).models["fedavg"]
+    model = unsearched(scenario, "fedavg", budget=(1, 1)).models["fedavg"]
     assert model.weights.unique().tolist() == [5]
 
 
@@ -171,7 +174,7 @@ def test_a_local_model_is_the_clients_own_and_is_kept_only_if_asked(started, cli
 
 def test_one_client_and_one_task_come_within_2_points_of_central(digits):
     scenario = fclkit.Scenario.from_indices(digits, [np.arange(len(digits.train_y))])
-    results = fclkit.run(scenario, ["fedavg-paper", "central"]).results
+    results = unsearched(scenario, ["fedavg-paper", "central"]).results
     plain, central = (result["accuracy"] for result in results.values())
     assert central > 90
     assert plain == pytest.approx(central, abs=2)
@@ -179,21 +182,21 @@ def test_one_client_and_one_task_come_within_2_points_of_central(digits):
 
 def test_central_remembers_what_fedavg_forgets(digits):
     halves = [np.flatnonzero(digits.train_y < 5), np.flatnonzero(digits.train_y >= 5)]
-    results = fclkit.run(
+    results = unsearched(
         fclkit.Scenario.from_indices(digits, halves), ["fedavg-paper", "central"]
     ).results
     assert results["central"]["accuracy"] > 90 > 75 > results["fedavg-paper"]["accuracy"]
 
 
 def test_the_default_form_is_far_ahead_of_the_papers(digits):
-    results = fclkit.run(fclkit.Scenario.si_blurry(digits), ["fedavg", "fedavg-paper"]).results
+    results = unsearched(fclkit.Scenario.si_blurry(digits), ["fedavg", "fedavg-paper"]).results
     assert results["fedavg"]["accuracy"] > results["fedavg-paper"]["accuracy"] + 10
 
 
 def test_every_byte_is_counted_in_both_directions(digits):
     scenario = fclkit.Scenario.from_indices(digits, [[np.arange(50), np.arange(50, 90)]])
     settings = {"fedavg": {"hidden": 0}}
-    result = fclkit.run(scenario, "fedavg", settings=settings, budget=(3, 1)).results["fedavg"]
+    result = unsearched(scenario, "fedavg", settings=settings, budget=(3, 1)).results["fedavg"]
     model, totals, scale = 4 * 65 * 10, 8 * (1 + 2 * 64), 4 * 2 * 64
     assert result["bytes_sent"] == 2 * (3 * (model + 8) + totals)
     assert result["bytes_received"] == 2 * (3 * model + scale)
@@ -203,7 +206,7 @@ def test_every_byte_is_counted_in_both_directions(digits):
 def test_the_features_scale_does_not_matter(digits, factor):
     def predictions(data):
         scenario = fclkit.Scenario.si_blurry(data, tasks=2)
-        return fclkit.run(scenario, "fedavg", budget=(2, 2)).predictions["fedavg"]
+        return unsearched(scenario, "fedavg", budget=(2, 2)).predictions["fedavg"]
 
     scaled = replace(digits, train_x=digits.train_x * factor, test_x=digits.test_x * factor)
     assert np.mean(predictions(scaled) == predictions(digits)) > 0.99
@@ -259,7 +262,7 @@ def test_many_small_clients_that_are_seldom_drawn(digits, name):
     scenario = fclkit.Scenario.si_blurry(digits, tasks=2, clients=100)
     assert max(len(rows) for task in scenario.train for rows in task) < 32
     settings = {name: {"learning_rate": 0.02}}
-    run = fclkit.run(scenario, name, settings=settings, participation=0.1, budget=(4, 3))
+    run = unsearched(scenario, name, settings=settings, participation=0.1, budget=(4, 3))
     assert run.results[name]["accuracy"] > 20
 
 
@@ -275,10 +278,10 @@ def test_single_rows_and_single_classes(name, started, client, play):
 def test_torchs_default_dtype_does_not_matter(digits, name):
     scenario = fclkit.Scenario.si_blurry(digits, tasks=2)
     options = {"budget": (1, 1), "settings": {name: {"learning_rate": 0.01}}}
-    single = fclkit.run(scenario, name, **options).models[name].weights
+    single = unsearched(scenario, name, **options).models[name].weights
     torch.set_default_dtype(torch.float64)
     try:
-        double = fclkit.run(scenario, name, **options).models[name].weights
+        double = unsearched(scenario, name, **options).models[name].weights
     finally:
         torch.set_default_dtype(torch.float32)
     torch.testing.assert_close(double, single)
@@ -289,7 +292,7 @@ def test_torchs_default_dtype_does_not_matter(digits, name):
 def test_cuda_agrees_with_the_cpu(digits, name):
     scenario = fclkit.Scenario.private_classes(digits, tasks=2)
     cpu, cuda = (
-        fclkit.run(scenario, name, budget=(2, 2), device=device).predictions[name]
+        unsearched(scenario, name, budget=(2, 2), device=device).predictions[name]
         for device in ("cpu", "cuda")
     )
     assert np.mean(cpu == cuda) > 0.95

@@ -6,11 +6,11 @@ from fclkit.baselines.glfc import compensation, herd
 
 
 def test_compensation_by_hand():
-    miss, old = torch.tensor([[0.5, 0.25, 0.75, 0.75]]), torch.tensor([[True, True, False, False]])
-    shares = torch.full((1, 4), 0.25)
+    miss, old = torch.tensor([[[0.5, 0.25, 0.75, 0.75]]]), torch.tensor([[1, 1, 0, 0]])
+    shares = torch.full((1, 1, 4), 0.25)
     # The old rows' mean error is 3/8.
-    assert compensation(miss, old, shares)[0].tolist() == pytest.approx([4 / 3, 2 / 3, 1, 1])
-    assert compensation(0 * miss, old, shares).tolist() == [[1, 1, 1, 1]]
+    assert compensation(miss, old, shares)[0, 0].tolist() == pytest.approx([4 / 3, 2 / 3, 1, 1])
+    assert compensation(0 * miss, old, shares).tolist() == [[[1, 1, 1, 1]]]
 
 
 def test_the_loss_gains_its_weights_and_then_its_teacher(started, client, follows):
@@ -41,7 +41,7 @@ def test_the_loss_gains_its_weights_and_then_its_teacher(started, client, follow
 
 def test_of_two_rows_herding_takes_the_first_whatever_the_rounding():
     pairs = torch.rand(20, 2, 5, generator=torch.Generator().manual_seed(0))
-    assert all(herd(pair, 1) == [0] for pair in pairs)
+    assert all(herd(pair, 1) == [0] for pair in pairs.numpy())
 
 
 def test_herding_is_icarls_greedy_choice_without_repeats():
@@ -49,8 +49,8 @@ def test_herding_is_icarls_greedy_choice_without_repeats():
     unit, chosen = features / features.norm(dim=1, keepdim=True), []
     while left := set(range(12)) - set(chosen):
         chosen.append(min(left, key=lambda i: (unit[[*chosen, i]].mean(0) - unit.mean(0)).norm()))
-    assert herd(features, 99) == chosen
-    assert herd(features, 4) == chosen[:4]
+    assert herd(features.numpy(), 99) == chosen
+    assert herd(features.numpy(), 4) == chosen[:4]
 
 
 def test_the_exemplars_are_those_that_herding_picks(started, client, play):
@@ -58,7 +58,7 @@ def test_the_exemplars_are_those_that_herding_picks(started, client, play):
     rows = client(0, [0] * 30)
     (upload,) = play(method, [rows])
     x = method.standardised(rows.x)
-    picked = herd(method.network.outputs(upload["weights"], x)[0], 3)
+    picked = herd(method.network.outputs(upload["weights"], x)[0].numpy(), 3)
     assert picked != [0, 1, 2]
     assert torch.equal(method.exemplars["0"]["x"], x[picked])
 

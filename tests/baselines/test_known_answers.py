@@ -27,8 +27,6 @@ KNOWN = {
 @pytest.mark.parametrize("name", [name for name in forms.METHODS if name != "fedmgp"])
 def test_the_known_answer_of_this_version(digits, name):
     scenario = fclkit.Scenario.si_blurry(digits, tasks=2, clients=2, alpha=1)
-    # Built, so that no search and no stored choice replaces a default.
-    run = fclkit.run(scenario, forms.METHODS[name](), budget=(2, 1), device="cpu")
-    (model,) = run.models.values()
+    model = fclkit.run(scenario, name, budget=(2, 1), trials=0, device="cpu").models[name]
     answer = float(model.scores(torch.tensor(digits.test_x, dtype=torch.float32)).abs().mean())
     assert (model.version, answer) == pytest.approx(KNOWN[name], rel=2e-5)

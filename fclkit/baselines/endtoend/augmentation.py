@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fclkit._utils import devices
+
 
 @dataclass(frozen=True)
 class Augmentation:
@@ -20,7 +22,8 @@ class Augmentation:
     def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
         size, margin = x.shape[-1], x.shape[-1] // 8
         shifts = torch.randint(2 * margin + 1, (len(x), 2), generator=generator).tolist()
-        flips, light, *centre = torch.rand(4, len(x), 1, 1, 1, generator=generator).to(x.device)
+        draws = torch.rand(4, len(x), 1, 1, 1, generator=generator)
+        flips, light, *centre = devices.send(draws, x.device)
         padded = zip(pad(x, [margin] * 4), shifts, strict=True)
         x = torch.stack([one[:, i : i + size, j : j + size] for one, (i, j) in padded])
         x = x.flip(3).where(flips < 0.5, x)

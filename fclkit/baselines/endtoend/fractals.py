@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from fclkit._utils import devices
 from fclkit.baselines.endtoend.network import ImageClassifier
 from fclkit.baselines.network import Layers, cross_entropy_errors
 from fclkit.baselines.trainer import Trainer
@@ -54,7 +55,8 @@ def learn(fractals: Fractals, images: int, trainer: Trainer, start: Tensor) -> T
 
     def gradient(layers: Layers, rows: Tensor, shares: Tensor) -> list[Tensor]:
         labels = rows % fractals.classes
-        x = network.augmented(fractals.draw(labels[0].cpu()).to(start.device))[None]
+        x = network.augmented(devices.send(fractals.draw(labels[0]), start.device))[None]
+        labels = devices.send(labels, start.device)
         features = network.features(layers, x)
         errors = cross_entropy_errors(network.head(layers, features), labels, shares)
         return network.gradients(layers, x, features, errors)

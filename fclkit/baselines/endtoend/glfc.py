@@ -56,10 +56,15 @@ class ImageGLFC(ImageFedAvg, GLFC):
             self.pending[client.id] = client  # its rows of this task, without the exemplars
         return noticed
 
-    def teacher_on(self, stack: Stack) -> Teacher:
+    def teacher_on(self, stack: Stack, truth: Tensor) -> Teacher:
         """The teacher sees the same augmented batch as the student."""
         layers = self.network.layers(self.teacher["weights"])
-        return lambda rows, batch: self.network.evaluate(layers, batch[0])[1].sigmoid()[None]
+
+        def targets(rows: Tensor, batch: Tensor) -> Tensor:
+            _, logits = self.network.evaluate(layers, batch[0])
+            return logits.sigmoid().where(self.teacher["seen"], truth[rows])
+
+        return targets
 
     def upload(self, client: Client, weights: Tensor, round: Round) -> Update:
         upload, own = super().upload(client, weights, round), self.pending.pop(client.id, None)
@@ -73,7 +78,8 @@ class ImageGLFC(ImageFedAvg, GLFC):
         """For each class, the image whose features are nearest their mean."""
         features, _ = self.network.outputs(weights, client.x)
         groups = [(client.y == label).nonzero()[:, 0] for label in client.y.unique()]
-        return normalised(client.x[torch.cat([rows[herd(features[rows], 1)] for rows in groups])])
+        typical = [rows[herd(features[rows].cpu().numpy(), 1)] for rows in groups]
+        return normalised(client.x[torch.cat(typical)])
 
     @torch.enable_grad()
     def perturbed(self, images: Tensor, labels: Tensor, weights: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The baselines on images, by the value of `model`: pretrained, or from random weights."""
 
-from dataclasses import make_dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import ClassVar
 
 from fclkit._utils.checks import Whole
 from fclkit.baselines.endtoend.fedspace import ImageFedSpace
@@ -15,30 +15,56 @@ from fclkit.baselines.endtoend.methods import (
 )
 from fclkit.method import setting
 
-PRETRAINED: dict[str, type[Any]] = {
-    "fedavg": ImageFedAvg,
-    "fedprox": ImageFedProx,
-    "ewc": ImageEWC,
-    "glfc": ImageGLFC,
-    "fedspace": ImageFedSpace,
-    "central": ImageCentral,
-}
+
+@dataclass(eq=False, kw_only=True)
+class ScratchFedAvg(ImageFedAvg):
+    image_size: Side = setting(32)
+
+    label = "FedAvg (resnet18-scratch)"
+    pretrained: ClassVar[bool] = False
 
 
-def _from_scratch(method: type[ImageFedAvg]) -> type:
-    """The same method from random weights, with the defaults that go with those."""
-    fields: list[tuple[str, Any, Any]] = [("image_size", Side, setting(32))]
-    if method is ImageFedSpace:
-        fields.append(("fractal_classes", Whole, setting(1000, "paper")))
-    label = method.label.replace("resnet18", "resnet18-scratch")
-    traits = {"label": label, "pretrained": False, "__module__": __name__}
-    name = method.__name__.replace("Image", "Scratch")
-    return make_dataclass(name, fields, bases=(method,), namespace=traits, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
+class ScratchFedProx(ScratchFedAvg, ImageFedProx):
+    label = "FedProx (resnet18-scratch)"
+
+
+@dataclass(eq=False, kw_only=True)
+class ScratchEWC(ScratchFedAvg, ImageEWC):
+    label = "FedAvg+EWC (resnet18-scratch)"
+
+
+@dataclass(eq=False, kw_only=True)
+class ScratchGLFC(ScratchFedAvg, ImageGLFC):
+    label = "GLFC (resnet18-scratch)"
+
+
+@dataclass(eq=False, kw_only=True)
+class ScratchFedSpace(ScratchFedAvg, ImageFedSpace):
+    fractal_classes: Whole = setting(1000, "paper")
+
+    label = "FedSpace (resnet18-scratch)"
+
+
+class ScratchCentral(ScratchFedAvg, ImageCentral):
+    label = "Central (resnet18-scratch)"
 
 
 MODELS: dict[str, dict[str, type]] = {
-    "resnet18": PRETRAINED,
-    "resnet18-scratch": {name: _from_scratch(method) for name, method in PRETRAINED.items()},
+    "resnet18": {
+        "fedavg": ImageFedAvg,
+        "fedprox": ImageFedProx,
+        "ewc": ImageEWC,
+        "glfc": ImageGLFC,
+        "fedspace": ImageFedSpace,
+        "central": ImageCentral,
+    },
+    "resnet18-scratch": {
+        "fedavg": ScratchFedAvg,
+        "fedprox": ScratchFedProx,
+        "ewc": ScratchEWC,
+        "glfc": ScratchGLFC,
+        "fedspace": ScratchFedSpace,
+        "central": ScratchCentral,
+    },
 }
-# By name too, so that a user can `torch.save` a trained one.
-globals().update({method.__name__: method for method in MODELS["resnet18-scratch"].values()})

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from fclkit._utils import devices
 from fclkit.baselines.endtoend.augmentation import Augmentation
 from fclkit.baselines.network import Classifier, Layers
 from fclkit.baselines.trainer import Trainer
@@ -65,10 +66,11 @@ class ImageClassifier(Classifier):
     def subset(self, x: LazyImages, rows: Rows) -> LazyImages:
         return x.subset(rows)
 
-    def batch(self, x: LazyImages, rows: Tensor) -> Tensor:
+    def batch(self, x: LazyImages, rows: Tensor) -> tuple[Tensor, Tensor]:
         """(1, turns · rows, 3, size, size): augmented, and then at each turn, upright first."""
         images = self.augmented(x[rows[0]])
-        return torch.cat([images.rot90(turn, (2, 3)) for turn in range(self.turns)])[None]
+        turned = torch.cat([images.rot90(turn, (2, 3)) for turn in range(self.turns)])
+        return turned[None], devices.send(rows, images.device)
 
     def augmented(self, images: Tensor) -> Tensor:
         changed = self.augmentation(images, self.generator) if self.augmentation else images
@@ -119,7 +121,8 @@ class ImageClassifier(Classifier):
 
 
 def normalised(images: Tensor) -> Tensor:
-    mean, std = images.new_tensor([MEAN, STD])[..., None, None]
+    scale = torch.tensor([MEAN, STD], dtype=images.dtype)
+    mean, std = devices.send(scale, images.device)[..., None, None]
     return (images - mean) / std
 
 

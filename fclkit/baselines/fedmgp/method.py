@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from fclkit._utils import trees
+from fclkit._utils import devices, trees
 from fclkit._utils.checks import Count, NonNegative, Positive
 from fclkit.baselines.fedavg import Update
 from fclkit.baselines.fedmgp import model
@@ -31,6 +31,10 @@ def _checked_vit(name: Any) -> Any:
     if isinstance(name, str | os.PathLike):
         transformer.check(name := os.fspath(name))
     return name
+
+
+def _at(tensor: Tensor, rows: Tensor) -> Tensor:
+    return tensor[devices.send(rows, tensor.device)]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -175,11 +179,11 @@ class FedMGP(Method):
         classes = client.y.unique()
 
         def loss(rows: Tensor, prompts: Tensor, keys: Tensor, *head: Tensor) -> Tensor:
-            chosen, nearness = model.choose(Pool(prompts, keys), queries[rows], self.top)
+            chosen, nearness = model.choose(Pool(prompts, keys), _at(queries, rows), self.top)
             out = model.logits(
                 head, self.network.features(self._batch(client, rows), chosen), classes
             )
-            return cross_entropy(out, client.y[rows]) - self.pull * nearness.mean()
+            return cross_entropy(out, _at(client.y, rows)) - self.pull * nearness.mean()
 
         start = [*self.fused, *self.heads.get(client.id, self.head)]
         prompts, keys, *head = self.optimiser.fit(start, loss, len(client.y), self.setup.epochs)
@@ -201,7 +205,7 @@ class FedMGP(Method):
         keys = torch.stack([directions[client.y == label].mean(0) for label in classes])
 
         def loss(rows: Tensor, prefixes: Tensor, *head: Tensor) -> Tensor:
-            y, (prompts, _) = client.y[rows], model.choose(pool, queries[rows], self.top)
+            y, (prompts, _) = _at(client.y, rows), model.choose(pool, _at(queries, rows), self.top)
             chosen = model.own_prefixes(prefixes, classes, y)
             features = self.network.features(self._batch(client, rows), prompts, chosen)
             return cross_entropy(model.logits(head, features, classes), y)
@@ -232,7 +236,9 @@ class FedMGP(Method):
             return pools[0]
 
         def loss(rows: Tensor, prompts: Tensor) -> Tensor:
-            return self.fusion_loss(Pool(prompts, pools[0].keys), pools, x[rows], queries[rows])
+            return self.fusion_loss(
+                Pool(prompts, pools[0].keys), pools, x[rows], _at(queries, rows)
+            )
 
         (prompts,) = self.optimiser.fit([pools[0].prompts], loss, len(x), self.fusion_epochs)
         return Pool(prompts, pools[0].keys)
@@ -249,7 +255,7 @@ class FedMGP(Method):
 
     def tune(self, head: Head, features: Tensor, y: Tensor) -> Head:
         def loss(rows: Tensor, *head: Tensor) -> Tensor:
-            return cross_entropy(model.logits(head, features[rows], self.seen), y[rows])
+            return cross_entropy(model.logits(head, _at(features, rows), self.seen), _at(y, rows))
 
         return self.optimiser.fit(head, loss, len(y), self.fusion_epochs)
 

@@ -24,25 +24,30 @@ class Optimiser:
     def fit(
         self, start: Sequence[Tensor], loss: Callable[..., Tensor], rows: int, epochs: int
     ) -> list[Tensor]:
-        """Train copies of `start` with a fresh Adam, on `loss(a batch's rows, *the copies)`."""
+        """Train copies of `start` with a fresh Adam, on `loss(a batch's rows, *the copies)`.
+
+        The row numbers are on the CPU, where images are decoded, so that no step waits for a card.
+        """
         tensors = [tensor.clone().requires_grad_() for tensor in start]
         optimiser = torch.optim.Adam(tensors, self.learning_rate)
         for _ in range(epochs):
+            total = tensors[0].new_zeros(())
             for batch in torch.randperm(rows, generator=self.generator).split(self.batch_size):
                 optimiser.zero_grad()
                 with torch.enable_grad():
-                    value = loss(batch.to(tensors[0].device), *tensors)
+                    value = loss(batch, *tensors)
                     value.backward()
-                if not (value + clip_grad_norm_(tensors, 1.0)).isfinite():
-                    raise FclkitError(
-                        "Training diverged: a loss or a gradient is not finite. Lower "
-                        "fedmgp.learning_rate, and check the ViT's weights."
-                    )
+                total += value.detach() + clip_grad_norm_(tensors, 1.0)
                 # Adam takes full steps on decay alone, which would erase what a batch did not use.
                 for tensor in tensors:
                     if tensor.grad is not None:
                         tensor.grad += self.weight_decay * tensor.detach() * (tensor.grad != 0)
                 optimiser.step()
+            if not total.isfinite():
+                raise FclkitError(
+                    "Training diverged: a loss or a gradient is not finite. Lower "
+                    "fedmgp.learning_rate, and check the ViT's weights."
+                )
         return [tensor.detach() for tensor in tensors]
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from fclkit._utils import devices
 from fclkit.data.backbones import transformer
 from fclkit.errors import FclkitError
 
@@ -51,7 +52,8 @@ class PromptedViT:
             return torch.cat([out[:, :1], placed, out[:, 1:]], dim=1)
 
         by_block = {} if prefixes is None else dict(zip(PREFIXED, prefixes.unbind(1), strict=True))
-        mean, std = x.new_tensor([self.pretrained.mean, self.pretrained.std])[..., None, None]
+        scale = torch.tensor([self.pretrained.mean, self.pretrained.std], dtype=x.dtype)
+        mean, std = devices.send(scale, x.device)[..., None, None]
         x = (x - mean) / std
         before = _prefixes.set(map(by_block.get, range(self.model.config.num_hidden_layers)))
         try:

@@ -101,6 +101,8 @@ def test_the_proxy_and_the_teacher_agree_with_the_models_own_scores(proxy, clien
     method.recovered = {"x": images, "y": torch.tensor([0, 1, 0, 1, 0, 1, 1, 0])}
     assert method.proxy_accuracy(model) == 0.75
 
-    method.teacher = model
-    outputs = method.teacher_on(method.stacked([own]))(torch.arange(8)[None], images.flip(0)[None])
+    method.teacher, truth = model, torch.full((8, 4), 7.0)
+    teacher = method.teacher_on(method.stacked([own]), truth)
+    outputs = teacher(torch.arange(8)[None], images.flip(0)[None])
     torch.testing.assert_close(outputs[0, :, :2], method.scores(own.x)[:, :2].sigmoid().flip(0))
+    assert (outputs[0, :, 2:] == 7).all()

@@ -9,6 +9,7 @@ import torch
 import fclkit
 from fclkit import FclkitError, Scenario
 from fclkit._utils import trees
+from fclkit.baselines.trainer import Trainer
 from fclkit.data import lazy
 
 NAMES = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "central"]
@@ -116,3 +117,14 @@ def test_cuda_agrees_with_the_cpu(data):
     cpu, cuda = (run(scenario, NAMES, device=device) for device in ("cpu", "cuda"))
     for name in NAMES:
         assert np.mean(cpu.predictions[name] == cuda.predictions[name]) > 0.8
+
+
+def test_cudnn_is_deterministic_while_a_method_trains(data, monkeypatch):
+    flags, cudnn, fit = [], torch.backends.cudnn, Trainer.fit
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    monkeypatch.setattr(
+        Trainer, "fit", lambda *a: flags.append((cudnn.deterministic, cudnn.benchmark)) or fit(*a)
+    )
+    run(Scenario.si_blurry(data, 1, 1), ["fedavg"], budget=(1, 1))
+    assert flags == [(True, False)]
+    assert cudnn.benchmark
