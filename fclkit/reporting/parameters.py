@@ -148,6 +148,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "your_data": _RIDGE,
     "beyond": _DATA,
+    "privacy": _DATA | {"clients": 10},
     "speed": _DATA | {"budget": "auto"},
     "claims": {"results": None},
     "published": {"rows": None, "results": None, "precision": "float32", "device": "auto"},
