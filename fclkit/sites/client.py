@@ -116,8 +116,8 @@ def _explain(agreement: Agreement) -> None:
     )
     if agreement.without:
         note(
-            f"Tell {listed(agreement.without)} never to send an upload for the first round. With "
-            "it, the server could subtract the two totals and read that site's sums."
+            f"Also have {listed(agreement.without)} confirm that no upload for the first round was "
+            "sent, or ever will be. With it, the server could subtract the two rounds' totals."
         )
 
 

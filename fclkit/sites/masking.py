@@ -41,7 +41,7 @@ def masked(upload: Upload, agreement: Agreement) -> Masked:
     if np.abs(values).max() >= numbers.largest / sites or (is_blurred.any() and not recipe.step):
         raise FclkitError(
             "The sums are too large or too small for a masked round, which takes values from about "
-            "1e-30 to 1e30. Rescale those columns, by the same factor at every site."
+            "1e-45 to 1e30. Rescale those columns, by the same factor at every site."
         )
     keys = [bytes.fromhex(agreement.key(offer)) for offer in agreement.offers]
     secret, context = agreement.secret(site), agreement.round.id.encode()
@@ -132,8 +132,11 @@ def _total(name: str, files: list[tuple[Path, Masked]]) -> Upload:
 
 
 def _numbers(recipe: Recipe) -> masks.FixedPoint:
-    """512 bits hold the products of values from 1e-30 to 1e30, so sites need not agree a range."""
-    return masks.FixedPoint(1, recipe.step**2) if recipe.step else masks.FixedPoint(8, 2.0**-256)
+    """640 bits hold products from those of float32's smallest value up to those of 1e30.
+
+    So sites need not agree on a range. The dead features of a text encoder are as small as 1e-33.
+    """
+    return masks.FixedPoint(1, recipe.step**2) if recipe.step else masks.FixedPoint(10, 2.0**-384)
 
 
 def _sizes(recipe: Recipe, width: int, classes: int) -> list[int]:

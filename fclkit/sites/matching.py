@@ -118,8 +118,9 @@ def require_same_features(
     )
     raise FclkitError(
         f"The features differ: {name} has {own}, but {other_name} has {others}. Use the same kind "
-        "of data, and for images the same --backbone, --size, --precision and --preprocessing "
-        "('bilinear' alone is --preprocessing stretch)."
+        "of data, and name a table's column of sentences or images with --text or --image. Give "
+        "the same --backbone, --size, --precision and --preprocessing ('bilinear' alone is "
+        "--preprocessing stretch)."
     )
 
 

@@ -126,6 +126,23 @@ def test_predict_opens_a_transformer_by_its_name_but_no_folder(cli, tiny_transfo
     cli.refused("predict own photos", "dinov2:tiny.*--backbone")
 
 
+def test_sentences_go_from_a_site_to_predictions_and_count_once(cli):
+    transformers = pytest.importorskip("transformers")
+    Path("vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ncard\nlost\nrate\ngood")
+    transformers.BertTokenizerFast.from_pretrained(".").save_pretrained("tiny")
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=9, num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained("tiny")
+    rows = pd.DataFrame({"said": ["lost card", "good rate", "card lost"], "label": [*"aba"]})
+    flags = "--text said --backbone tiny"
+    cli.upload("a", rows[:2], f"{flags} --min-rows 1")
+    cli.upload("b", rows, f"{flags} --min-rows 1")
+    cli.refused("server a.up b.up --out model", "count twice")
+    cli.ok("server b.up --gamma 1e-6 --out model")
+    assert cli.ok(f"predict model b.csv {flags}").stdout.split()[1:] == [*"aba"]
+
+
 def test_own_weights_must_be_given_again_and_be_the_same(cli):
     save_images("photos")
     for name in "ab":

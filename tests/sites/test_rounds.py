@@ -65,7 +65,7 @@ def test_sites_whose_photos_are_too_few_alone_predict_as_scikit_learn(cli, maske
 
 @pytest.mark.parametrize("method", ["afcl", "afcl-plus"])
 def test_sites_need_share_no_classes_categories_or_range(cli, masked, table, method):
-    kinds = {"a": (["cat", 7], "A", 1e-25), "b": ([7], "B", 1.0), "c": (["dog"], "A", 1e25)}
+    kinds = {"a": (["cat", 7], "A", 1e-44), "b": ([7], "B", 1.0), "c": (["dog"], "A", 1e30)}
     tables = {
         site: table(labels, at, 20).assign(ward=ward, a=lambda rows, by=size: rows["a"] * by)
         for at, (site, (labels, ward, size)) in enumerate(kinds.items())
@@ -166,7 +166,7 @@ def test_after_a_dropout_the_others_need_one_command_each(cli, masked, sites, ta
     masked.offers(everyone)
     masked.uploads({site: sites[site] for site in "ab"})
     said = masked.uploads(sites, "--without d")
-    assert "Tell 'd' never to send" in said[0]
+    assert "have 'd' confirm that no upload" in said[0]
     cli.ok("server one/*.up --out model")
     assert total().rows == 40
     cli.refused("client c.csv --site c --round one --out late.up", "has been used")
@@ -217,7 +217,7 @@ def test_offers_that_do_not_fit_together_are_refused(cli, masked, sites, table):
     cli.ok(line)
 
 
-@pytest.mark.parametrize("unit", [1e-40, 1e40])
+@pytest.mark.parametrize("unit", [1e-60, 1e40])
 def test_values_past_the_range_are_refused(cli, masked, sites, table, unit):
     masked.offers(sites | saved(a=table([0, 1]).assign(a=lambda rows: rows["a"] * unit)))
-    cli.refused("client a.csv --site a --round one --out a.up", "1e-30 to 1e30")
+    cli.refused("client a.csv --site a --round one --out a.up", "1e-45 to 1e30")
