@@ -85,9 +85,10 @@ class Contents(Metadata):
     size: Side | None = None
     privacy: Privacy | None = None  # of afcl-private; in a model, the weakest of its uploads
 
-    def description(self) -> dict[str, Any]:
-        """The fields that say what the statistics are of."""
-        return {name: getattr(self, name) for name in Contents.model_fields.keys() - {"statistics"}}
+    def description(self, **changes: Any) -> dict[str, Any]:
+        """The fields that say what the statistics are of, from which to make other contents."""
+        names = Contents.model_fields.keys() - {"statistics"}
+        return {name: getattr(self, name) for name in names} | changes
 
 
 class Upload(Contents):
@@ -107,7 +108,7 @@ class Masked(Upload):
     labels: Annotated[list[Label], Field(min_length=1)]
     width: Width
     noise: Variance = None  # this site's share
-    words: InstanceOf[np.ndarray] = Field(default=None, exclude=True)  # type: ignore[assignment]
+    words: InstanceOf[np.ndarray] = Field(default=None, exclude=True)  # type: ignore[arg-type]
 
 
 class Entry(Metadata):

@@ -29,7 +29,7 @@ class Offer(Contents):
     format: Literal[1] = 1
     site: str
     batch: str | None
-    keys: tuple[Key, Key] | tuple[()] = ()  # public: for the round, and for one after a dropout
+    keys: tuple[Key, ...] = ()  # public: for the round, and for one after a dropout
     width: Width
     labels: Annotated[list[Label], Field(min_length=1)]
     # These tell whether the total can hide a row. With noise it always can, and they are empty.
@@ -39,8 +39,10 @@ class Offer(Contents):
 
     @classmethod
     def of(cls, upload: Upload, rows: history.Rows, min_rows: int | None) -> "Offer":
-        total, fields = upload.statistics, {"site": upload.site, "batch": upload.batch}
-        fields |= upload.description() | {"width": total.width, "labels": total.labels.tolist()}
+        total = upload.statistics
+        fields = upload.description(
+            site=upload.site, batch=upload.batch, width=total.width, labels=total.labels.tolist()
+        )
         if upload.privacy:
             return cls(**fields)
         distinct = Counter(rows.labels[np.unique(rows.values, return_index=True)[1]].tolist())
@@ -88,7 +90,9 @@ class Agreement:
         offers = sorted(map(_read, paths), key=lambda offer: offer.site)
         names = Counter(offer.site for offer in offers)
         keys = Counter(key for offer in offers for key in offer.keys)
-        if twice := {o.site for o in offers if names[o.site] > 1 or max(map(keys.get, o.keys)) > 1}:
+        twice = {site for site, count in names.items() if count > 1}
+        twice |= {offer.site for offer in offers for key in offer.keys if keys[key] > 1}
+        if twice:
             raise FclkitError(
                 f"{folder} has an offer more than once, from {listed(sorted(twice))}. "
                 "Keep only the newest offer of each site."
@@ -138,10 +142,10 @@ class Agreement:
     @property
     def contents(self) -> Contents:
         """What the total's statistics will be statistics of."""
-        return Contents(**self.offers[0].description() | {"columns": self.columns})
+        return Contents(**self.offers[0].description(columns=self.columns))
 
     def key(self, offer: Offer) -> str:
-        return offer.keys[-1 if self.without else 0]
+        return offer.keys[1 if self.without else 0]
 
     def require_place(self, site: str | None) -> None:
         """Refuse a site that is not in this round, or that has no secret for it."""
@@ -245,7 +249,7 @@ def _read(path: Path) -> Offer:
         offer = Offer.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
     except (OSError, ValidationError, FclkitError):
         offer = None
-    if not offer or not offer.keys:
+    if not offer or len(offer.keys) != 2:
         raise FclkitError(
             f"{path} is not an offer that this fclkit can read. Move it away, or copy it again "
             "from the site that made it with `fclkit offer`."

@@ -110,7 +110,7 @@ def _without(model: Model | None, out: Path, paths: Sequence[Path]) -> tuple[Mod
 def _blank(upload: Upload, empty: Model | None) -> Model:
     """A model of no rows, in the upload's terms. An `empty` one hands on its settings."""
     nothing = matching.emptied(upload.statistics)
-    fields = upload.description() | {"statistics": nothing, "standardise": None}
+    fields = upload.description(statistics=nothing, standardise=None)
     if empty:
         fields |= {name: getattr(empty, name) for name in ("gamma", "standardise", "balanced")}
     return Model(**fields)
