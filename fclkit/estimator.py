@@ -288,11 +288,14 @@ class AFCL(Classifier):
         self._saved, self._signatures, self._waiting, self._waiting_rows = saved, [], (), 0
 
     def _sum_waiting(self) -> None:
-        if self._waiting:
-            x, y = map(np.concatenate, zip(*self._waiting, strict=True))
-            clients = self.recipe_.summarise(self._tensor(x), y)
-            self._sums = self._sums.to(clients.gram.device) + clients
-            self._waiting, self._waiting_rows = (), 0
+        # `predict` comes here too, so the state is read and written at once, for threads' sake.
+        state = vars(self).copy()
+        if state["_waiting"]:
+            xs, ys = zip(*state["_waiting"], strict=True)
+            F = self._tensor(np.concatenate(xs, dtype=np.float64))
+            clients = self.recipe_.summarise(F, np.concatenate(ys))
+            total = state["_sums"].to(clients.gram.device) + clients
+            self.__dict__.update(_sums=total, _waiting=(), _waiting_rows=0)
 
     def _same_recipe(self) -> Recipe:
         recipe = self.recipe_
