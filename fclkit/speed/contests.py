@@ -117,7 +117,7 @@ def extraction(count: int, device: torch.device) -> Contenders:
         model = timm.create_model("resnet18", num_classes=0, zero_init_last=False).eval()
     precisions = {"ours": "float32"}
     # Without the processor's own instructions, bfloat16 is many times slower.
-    if device.type == "cuda" or torch.cpu._is_avx512_bf16_supported():
+    if device.type == "cuda" or getattr(torch.cpu, "_is_avx512_bf16_supported", bool)():
         precisions["ours in bfloat16"] = "bfloat16"
     contenders: dict[str, Callable[[], Any]] = {}
     for name, precision in precisions.items():

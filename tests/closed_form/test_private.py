@@ -90,3 +90,10 @@ def test_what_would_not_be_private_is_refused(digits):
         run(Scenario.si_blurry(table))
     with pytest.raises(FclkitError, match="adds no noise"):
         AFCL(method="afcl-private").fit(digits.train_x, digits.train_y)
+
+
+@pytest.mark.parametrize(("backbone", "least"), [("resnet18", 50), ("vit", 84)])
+def test_its_accuracy_on_cifar100_at_epsilon_1(real_data, backbone, least):
+    data = fclkit.load(real_data(f"cifar100-{backbone}.npz"))
+    result = run(Scenario.class_incremental(data, tasks=1, clients=2)).results["afcl-private"]
+    assert result["accuracy"] > least
