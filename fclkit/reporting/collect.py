@@ -172,7 +172,8 @@ def scan(root: Path) -> Runs:
                 else:
                     record = records.read(path) | {"error": None}
                     rows += _rows(short(folder), record)
-                title = " ".join(naming.title(record, methods=not record.get("results")))
+                yours = ".py:" in str(record["parameters"].get("methods"))
+                title = " ".join(naming.title(record, methods=yours or not record.get("results")))
                 folders.append(RunFolder(short(folder), record["notebook"], title, record["error"]))
             except FclkitError as error:
                 problems.append(f"{short(path)}: {error}".replace(f": {path}", ""))

@@ -5,7 +5,7 @@ import textwrap
 import pandas as pd
 
 from fclkit._utils.escaping import latex_text, spreadsheet_text
-from fclkit.reporting.tables import Table
+from fclkit.reporting.tables import ResultTable
 
 LATEX = r"""%% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to the line.
 \noindent\begin{minipage}{\linewidth}
@@ -29,7 +29,7 @@ ROWS_LACKING = (
 )
 
 
-def as_csv(table: Table) -> str:
+def as_csv(table: ResultTable) -> str:
     """Numbers stay numbers: each mean has its standard deviation in the next column."""
     columns = {}
     for name, cells in table.cells.items():
@@ -42,7 +42,7 @@ def as_csv(table: Table) -> str:
     return frame.rename(columns=spreadsheet_text).to_csv(index=False, lineterminator="\n")
 
 
-def as_latex(table: Table, notes: list[str]) -> str:
+def as_latex(table: ResultTable, notes: list[str]) -> str:
     """A box as wide as the line, so that it can stand in the text or in the user's own float."""
     standings = table.cells.map(lambda cell: getattr(cell, "standing", ""))
     cells = (

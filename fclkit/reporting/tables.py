@@ -58,7 +58,7 @@ class Key:
 
 
 @dataclass
-class Table:
+class ResultTable:
     name: str
     title: str
     cells: pd.DataFrame  # of text, Stat and Key
@@ -88,7 +88,7 @@ class Curves(NamedTuple):
     panels: dict[str, str]  # the name of each one's metric, by its title
 
 
-def tables(comparison: Comparison) -> list[Table]:
+def tables(comparison: Comparison) -> list[ResultTable]:
     found = [_scores(comparison)]
     if _numbered(comparison):
         found += _as_in_the_paper(comparison)
@@ -187,7 +187,7 @@ def _by_method(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values("method", key=lambda names: names.map(method_order), kind="stable")
 
 
-def _scores(comparison: Comparison) -> Table:
+def _scores(comparison: Comparison) -> ResultTable:
     """Accuracy beside what it cost."""
     runs = comparison.runs
     cells = {_title(metric): _ranked(comparison, metric) for metric in _headline(comparison)}
@@ -210,10 +210,10 @@ def _scores(comparison: Comparison) -> Table:
         timing,
     ]
     title = "Accuracy and costs after the last task"
-    return Table("scores", title, _framed(comparison, cells), notes)
+    return ResultTable("scores", title, _framed(comparison, cells), notes)
 
 
-def _side_by_side(comparison: Comparison, metric: Metric) -> Table:
+def _side_by_side(comparison: Comparison, metric: Metric) -> ResultTable:
     """Methods down, conditions across."""
     heads = comparison.rows.condition.unique()
     rows = _by_method(comparison.rows.assign(cell=_ranked(comparison, metric)))
@@ -225,10 +225,10 @@ def _side_by_side(comparison: Comparison, metric: Metric) -> Table:
         lines.append(
             {"Method": name, **cells, "Seeds": ", ".join(map(str, seeds)), "Budget": budget}
         )
-    return Table(metric.name, f"{_title(metric)} after the last task", pd.DataFrame(lines))
+    return ResultTable(metric.name, f"{_title(metric)} after the last task", pd.DataFrame(lines))
 
 
-def _as_in_the_paper(comparison: Comparison) -> list[Table]:
+def _as_in_the_paper(comparison: Comparison) -> list[ResultTable]:
     """Its numbered tables, their ratios, and the other curves by task."""
     found = []
     for metric in _numbered(comparison):
@@ -236,14 +236,16 @@ def _as_in_the_paper(comparison: Comparison) -> list[Table]:
         cells, notes = _with_paper(comparison, _by_task(comparison, metric.name), metric.key)
         if metric.note:
             notes.append(metric.note)
-        found.append(Table(f"table{metric.table}_{metric.space}", title, cells, notes))
+        found.append(ResultTable(f"table{metric.table}_{metric.space}", title, cells, notes))
     ratios = [metric for metric in comparison.metrics if metric.no_loss and not metric.headline]
     cells = _framed(comparison, {_title(m): _last(comparison, m.name) for m in ratios})
     title = "Spatial and temporal retention after the last task"
     note = "KRS is Table 6 over Table 5, and KRT is Table 7 over its first value. 1 is no loss."
-    found.append(Table("retention", title, cells, [note]))
+    found.append(ResultTable("retention", title, cells, [note]))
     return found + [
-        Table(metric.name, f"{_title(metric)} after each task", _by_task(comparison, metric.name))
+        ResultTable(
+            metric.name, f"{_title(metric)} after each task", _by_task(comparison, metric.name)
+        )
         for metric in _headline(comparison)
         if metric.shape == "curve"
     ]
@@ -276,7 +278,7 @@ def _with_paper(
     ]
 
 
-def _methods(comparison: Comparison) -> Table:
+def _methods(comparison: Comparison) -> ResultTable:
     cells = pd.DataFrame(
         {"Method": row.name, "Sends": row.sends, "Keeps": row.keeps}
         | {
@@ -290,7 +292,7 @@ def _methods(comparison: Comparison) -> Table:
         "A setting is also the paper's if only its authors' code gives it. AFCL's γ is inferred "
         "from the code of AFL, the same group's earlier method."
     )
-    return Table("methods", title, cells.drop_duplicates(), [remark], prose=True)
+    return ResultTable("methods", title, cells.drop_duplicates(), [remark], prose=True)
 
 
 def _settings(runs: Iterable[Mapping[str, Any]], source: str) -> str:
