@@ -32,7 +32,8 @@ def test_conda_installs_what_make_does():
     wanted += [each for extra in extras for each in PROJECT["optional-dependencies"][extra]]
     renamed = [re.sub(r"^[\w-]+", lambda m: CONDA_NAMES.get(m[0], m[0]), each) for each in wanted]
     *conda, pip = read_yaml("environment.yml")["dependencies"]
-    assert sorted(conda + pip["pip"]) == sorted([*renamed, "--editable ."])
+    strictest = {re.match(r"[\w-]+", each)[0]: each for each in renamed}  # an extra's comes last
+    assert sorted(conda + pip["pip"]) == sorted([*strictest.values(), "--editable ."])
 
 
 def test_there_is_one_version():
