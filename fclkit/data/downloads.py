@@ -104,7 +104,7 @@ def _complete(url: str, partial: Path, md5: str) -> str:
             _append(url, partial)
         except requests.RequestException as error:
             fault = str(error)
-            if isinstance(error, requests.HTTPError) and error.response.status_code not in BUSY:
+            if error.response is not None and error.response.status_code not in BUSY:
                 break
             failures = 0 if _size(partial) > furthest else failures + 1
             furthest = max(furthest, _size(partial))
