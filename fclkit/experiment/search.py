@@ -1,6 +1,6 @@
 """Chooses a method's settings on held-out training rows of the run's own scenario.
 
-A trial trains as the run will, on four fifths of each client's rows, and is scored on the rest.
+A trial trains as the run will, on most of the clients' rows, and is scored on the rest.
 The number of trials bounds the cost, and the clock plays no part, so a choice can be repeated.
 """
 
@@ -22,8 +22,8 @@ from fclkit.metrics import afcl
 from fclkit.metrics.balance import is_uneven
 
 TRIALS = 5
-HELD_OUT = 0.2
-VERSION = 1  # of how the rows are held out, for the cache
+HELD_OUT = (0.2, 0.4)  # the least and the largest share of the rows
+ENOUGH = 200  # rows, for which a small dataset gives up the larger share
 
 
 class Tried(NamedTuple):
@@ -48,24 +48,26 @@ def tuned(trial: Trial, shared: Shared, cached: bool) -> tuple[Trial, dict[str, 
     probe = _tested_on(trial, held)
     labels = probe.labels["test"]
     counts = np.bincount(labels)
-    balanced = is_uneven({"class_rows": counts.tolist()})
-    sizes = counts[labels] * np.count_nonzero(counts) if balanced else len(labels)
+    weights, metric = np.full(len(labels), 100 / len(labels)), "accuracy"
+    if is_uneven({"class_rows": counts.tolist()}):
+        # Accuracy alone would pass over a rare class, and the balanced one hangs on its few rows.
+        weights = (weights + 100 / (counts[labels] * np.count_nonzero(counts))) / 2
+        metric = "mean of accuracy and balanced accuracy"
 
     tried: list[Tried] = []
     settings: dict[str, Any] | None = {name: trial.arguments[name] for name in trial.candidates}
     with progress.bar(most, f"{trial.name}: choosing settings", "trial") as bar:
         while settings and len(tried) < most:
             right = _predictions(probe.changed(settings), cached) == labels
-            tried.append(Tried(settings, 100 * right / sizes))
+            tried.append(Tried(settings, weights * right))
             settings = _next(tried, trial.candidates)
             bar.update()
 
-    best = max(tried, key=lambda each: each.score)
-    chosen = best.settings if best.beats(tried[0]) else tried[0].settings
+    chosen = max(tried, key=lambda each: each.score).settings  # in a tie, the earlier
     varied = [k for k in chosen if any(each.settings[k] is not chosen[k] for each in tried)]
     record = {
         "rows": len(held),
-        "metric": "balanced_accuracy" if balanced else "accuracy",
+        "metric": metric,
         "trials": [{"settings": each.settings, "score": round(each.score, 2)} for each in tried],
     }
     sources = trial.sources | dict.fromkeys(varied, "tuned")
@@ -102,8 +104,8 @@ def _held_out(shared: Shared) -> np.ndarray:
     by_task = [np.concatenate(task) for task in scenario.train]
     rows = np.unique(np.concatenate(by_task))
     groups = None if data.train_group is None else data.train_group[rows]
-    labels = scenario.train_y[rows]
-    held = rows[drawn(labels, HELD_OUT, shared.plan.seed, data.train_x[rows], groups, None)[0]]
+    labels, share = scenario.train_y[rows], float(np.clip(ENOUGH / len(rows), *HELD_OUT))
+    held = rows[drawn(labels, share, shared.plan.seed, data.train_x[rows], groups, None)[0]]
     for own in by_task:
         if np.isin(own, held).all():  # a task must keep something to train on
             held = np.setdiff1d(held, own)
@@ -135,4 +137,4 @@ def _predictions(trial: Trial, cached: bool) -> np.ndarray:
 
     if not cached:
         return predict()
-    return cache.remembered(trial, [VERSION, trial.scenario.fingerprint], predict)
+    return cache.remembered(trial, trial.scenario.fingerprint, predict)

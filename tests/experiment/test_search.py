@@ -92,23 +92,12 @@ def test_a_cached_search_is_not_made_again(scenario):
     assert result(scenario, cache=True) == first and not SEEN
 
 
-def test_a_gain_of_one_row_keeps_the_default():
-    class OneRow(Hill):
-        candidates = {"step": [1, 2]}  # noqa: RUF012
-
-        def __init__(self, step=1):
-            self.step, self.known = step, 2
-
-        def scores(self, x, client=None):
-            scores = super().scores(x)
-            scores[0] *= 1 if self.step == 2 else -1
-            return scores
-
+def test_a_tie_keeps_the_default_and_a_small_dataset_holds_out_more():
     y = np.arange(100) % 2
     x = np.eye(2)[y] + np.random.default_rng(0).uniform(0, 0.2, (100, 2))
-    found = result(Scenario.si_blurry(Dataset(x, y, x, y), tasks=1), OneRow)
-    assert [trial["score"] for trial in found["search"]["trials"]] == [95, 100]
-    assert found["settings"]["step"] == 1
+    found = result(Scenario.si_blurry(Dataset(x, y, x, y), tasks=1))
+    assert {trial["score"] for trial in found["search"]["trials"]} == {100}
+    assert (found["settings"]["step"], found["search"]["rows"]) == (0.01, 40)
 
 
 def test_a_default_that_diverges_gives_way(scenario):
@@ -133,12 +122,12 @@ def test_the_search_sees_no_test_row_of_its_seed_and_no_row_that_no_client_holds
     assert len(SEEN) > 4 and rows(SEEN[-1][1]) == rows(data.test_x)
 
 
-def test_uneven_classes_are_searched_and_shown_by_balanced_accuracy(digits):
+def test_uneven_classes_are_searched_and_shown_with_balanced_accuracy(digits):
     kept = np.flatnonzero((digits.train_y != 9) | (np.arange(len(digits.train_y)) < 200))
     rare = (digits.test_y != 9) | (np.cumsum(digits.test_y == 9) < 3)
     parts = (digits.train_x[kept], digits.train_y[kept], digits.test_x[rare], digits.test_y[rare])
     run = fclkit.run(Scenario.si_blurry(Dataset(*parts), tasks=1), Hill, trials=30)
-    assert run.results["Hill"]["search"]["metric"] == "balanced_accuracy"
+    assert run.results["Hill"]["search"]["metric"] == "mean of accuracy and balanced accuracy"
     assert run.table().columns[0] == "balanced accuracy"
     assert "Hill never predicts the class 9." in repr(run)
 
