@@ -43,13 +43,14 @@ def prepare(spec: Any, given: dict[str, Any], shared: Shared) -> Trial:
         fixed["model"] = shared.model
     if candidates and shared.trials is not None:
         fixed["trials"] = shared.trials
+    files = [_file_digest(Path(file).expanduser()) for file in trait(method, "reads")]
     # An object that came built may have been changed since, in any attribute.
     exact = [code_digest(method if is_built else arguments), *_bytes_given(method, data, shared)]
     identity = Identity(
         data=shared.source,
         split=split_of(shared.scenario),
         method=name,
-        code=str(method.version) if builtin else _users_code(method),
+        code=str(method.version) if builtin else _users_code(method, files),
         settings=fixed,
         budget={
             "rounds": plan.rounds,
@@ -57,7 +58,7 @@ def prepare(spec: Any, given: dict[str, Any], shared: Shared) -> Trial:
             "participation": plan.participation,
         },
         seed=plan.seed,
-        exact=digest(exact)[:16],
+        exact=digest([exact, files])[:16],
     )
     origin = {"version": trait(method, "version")}
     if not builtin:
@@ -149,8 +150,7 @@ def _users_name(method: Any, key: str) -> str:
     return key if isinstance(method, catalog.METHODS.get(name, ())) else name
 
 
-def _users_code(method: Any) -> str:
-    files = [_file_digest(Path(file).expanduser()) for file in trait(method, "reads")]
+def _users_code(method: Any, files: list[str]) -> str:
     loaded = code_digest(type(method), type(method).__module__)
     return digest([loaded, trait(method, "version"), files])[:16]
 

@@ -105,7 +105,9 @@ def _held_out(shared: Shared) -> np.ndarray:
     rows = np.unique(np.concatenate(by_task))
     groups = None if data.train_group is None else data.train_group[rows]
     labels, share = scenario.train_y[rows], float(np.clip(ENOUGH / len(rows), *HELD_OUT))
-    held = rows[drawn(labels, share, shared.plan.seed, data.train_x[rows], groups, None)[0]]
+    # With the seed itself, it would draw the very rows that Si-Blurry sent to other tasks.
+    seed = int(np.random.SeedSequence(shared.plan.seed).spawn(1)[0].generate_state(1)[0])
+    held = rows[drawn(labels, share, seed, data.train_x[rows], groups, None)[0]]
     for own in by_task:
         if np.isin(own, held).all():  # a task must keep something to train on
             held = np.setdiff1d(held, own)

@@ -122,6 +122,17 @@ def test_the_search_sees_no_test_row_of_its_seed_and_no_row_that_no_client_holds
     assert len(SEEN) > 4 and rows(SEEN[-1][1]) == rows(data.test_x)
 
 
+def test_a_trials_tasks_are_as_blurry_as_the_runs(digits):
+    SEEN.clear()
+    scenario = Scenario.si_blurry(digits)
+    fclkit.run(scenario, Hill, trials=2)
+    label = {
+        row.tobytes(): y for row, y in zip(digits.train_x.astype("f4"), digits.train_y, strict=True)
+    }
+    classes = [len({label[row] for row in rows(x)}) for use, x in SEEN if use == "train"]
+    assert sum(classes[:5]) >= 0.8 * sum(classes[-5:]) > len(digits.classes)
+
+
 def test_uneven_classes_are_searched_and_shown_with_balanced_accuracy(digits):
     kept = np.flatnonzero((digits.train_y != 9) | (np.arange(len(digits.train_y)) < 200))
     rare = (digits.test_y != 9) | (np.cumsum(digits.test_y == 9) < 3)
