@@ -105,7 +105,7 @@ def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
         conditions["backbone"] = usual
 
     differing = conditions.columns[conditions.nunique() > 1]
-    condition = _joined(conditions[differing]).replace("", "default") if len(differing) else ""
+    condition = _headings(conditions[differing], runs.defaults.iloc[0]) if len(differing) else ""
     unsaid = phrases(READING_DEFAULTS).values()
     shared = ", ".join(w for w in conditions.drop(columns=differing).iloc[0] if w not in unsaid)
     if (rare != "").any():
@@ -120,6 +120,14 @@ def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     keys = sorted(map(order, runs.itertuples(), given, conditions.to_dict("records")))
     named = runs.assign(condition=condition, name=_names(runs, rare))
     return named.loc[[key[-1] for key in keys]], shared
+
+
+def _headings(differing: pd.DataFrame, defaults: dict[str, Any]) -> pd.Series:
+    """Where several parameters differ, a heading leaves out the minor ones at their defaults."""
+    minor = phrases({name: value for name, value in defaults.items() if name not in naming.ALWAYS})
+    full, short = _joined(differing), _joined(differing.replace(list(minor.values()), ""))
+    is_clear = differing.shape[1] > 1 and short.nunique() == full.nunique()
+    return (short if is_clear else full).replace("", "default")
 
 
 def _names(runs: pd.DataFrame, backbones: pd.Series) -> pd.Series:

@@ -120,6 +120,12 @@ def test_rounds_matter_to_one_shot_only_when_clients_are_drawn(stored, table, pa
     assert len(table()) == rows
 
 
+def test_parameters_that_vary_one_at_a_time_each_head_their_own_column(stored, table):
+    for at, change in enumerate([{}, {"blurry": 0.3}, {"partition": "iid"}]):
+        stored(f"{at}", **change)
+    assert set(table().Condition) == {"default", "blurry=0.3", "partition=iid"}
+
+
 def test_conditions_are_in_numeric_order(stored, table):
     for clients in (10, 100, 5):
         stored(f"{clients}", clients=clients)
