@@ -1,7 +1,7 @@
 """FedAvg (McMahan et al., 2017), and the round that the other baselines add their parts to."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -78,7 +78,7 @@ class FedAvg(Method):
     def client_step(self, clients: Sequence[Client], round: Round) -> list[Update]:
         self.seen = round.seen.to(self.setup.device, copy=True)
         self.totals = [] if self.scale else self.agree_on_scale(clients)
-        ready = [self.receive(replace(c, x=self.standardised(c.x)), round) for c in clients]
+        ready = [self.receive(Client(c.id, self.standardised(c.x), c.y), round) for c in clients]
         ready.sort(key=lambda client: len(client.y))
         uploads = {}
         for first in range(0, len(ready), self.network.stack):
@@ -136,7 +136,7 @@ class FedAvg(Method):
 
     def stacked(self, clients: Sequence[Client]) -> Stack:
         moved = torch.stack([self.moved(client) for client in clients])
-        return Stack(clients, moved | bool(self.weight_decay))
+        return Stack(clients, moved.fill_(True) if self.weight_decay else moved)
 
     def moved(self, client: Client) -> Tensor:
         """For each class, whether this client's loss can have a gradient at its row of the head."""
@@ -157,22 +157,22 @@ class FedAvg(Method):
 
     def errors(self, stack: Stack) -> Errors:
         """The loss, by its gradient at the logits. Here it is the mean cross-entropy."""
-        rivals = self.rivals(stack)
+        barred = self.barred(stack)
 
         def errors(logits: Tensor, x: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
             labels = stack.y.take(rows)
-            return cross_entropy_errors(logits + rivals(labels).log(), labels, shares, self.masked)
+            return cross_entropy_errors(logits.add_(barred(labels)), labels, shares, self.masked)
 
         return errors
 
-    def rivals(self, stack: Stack) -> Callable[[Tensor], Tensor]:
-        """From a step's (clients, batch) labels to 1 for each class that competes in its loss."""
-        always = torch.zeros_like(stack.classes, dtype=torch.float32)[..., None]
+    def barred(self, stack: Stack) -> Callable[[Tensor], Tensor]:
+        """From a step's labels to what its logits gain: 0 if a class competes, or else -inf."""
+        always = self.weights.new_full((*stack.classes.shape, 1), -torch.inf)
         if not self.masked:
-            always[self.seen[stack.classes]] = 1
+            always.masked_fill_(self.seen[stack.classes, None], 0)
         elif self.mask == "client":
-            always[stack.owner, stack.y] = 1
-        return lambda labels: always[-len(labels) :].scatter(1, labels.unsqueeze(2), 1.0)
+            always[stack.owner, stack.y] = 0
+        return lambda labels: always[-labels.shape[0] :].scatter(1, labels.unsqueeze(2), 0)
 
     def penalty(self, clients: Sequence[Client]) -> Penalty | None:
         return None

@@ -46,7 +46,7 @@ class FedSpace(FedAvg):
         return self.seen  # for every client, so that all of a stack number the classes alike
 
     def gradient(self, stack: Stack) -> Gradient:
-        network, rivals, classes = self.network, self.rivals(stack), stack.classes[0]
+        network, barred, classes = self.network, self.barred(stack), stack.classes[0]
         turns, prototypes, known = network.turns, self.prototypes[classes], self.known[classes]
         absent = known.repeat(len(stack.clients), 1)
         absent[stack.owner, stack.y] = False
@@ -63,9 +63,9 @@ class FedSpace(FedAvg):
             targets, parts = self.targets(labels, shares)
             noisy, drawn = self.draw(prototypes, chances[-live - 1 :], count)
             inputs, drawn = torch.cat([features, noisy[:-1]], 1), drawn[:-1]
-            barred = rivals(torch.cat([labels, drawn], 1)).log().repeat_interleave(turns, 1)
+            mask = barred(torch.cat([labels, drawn], 1)).repeat_interleave(turns, 1)
             errors = cross_entropy_errors(
-                barred.add(network.head(layers, inputs), alpha=1 / self.temperature),
+                mask.add(network.head(layers, inputs), alpha=1 / self.temperature),
                 torch.cat([targets, turns * drawn], 1),
                 torch.cat([parts, replay_shares[-live:]], 1) / self.temperature,
                 self.masked,

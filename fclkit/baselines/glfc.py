@@ -65,7 +65,7 @@ class GLFC(FedAvg):
 
     def errors(self, stack: Stack) -> Errors:
         """Binary cross-entropy: with the labels, reweighted, and with the teacher's outputs."""
-        rivals = self.rivals(stack)
+        barred = self.barred(stack)
         kept = [self.exemplars.get(str(client.id)) for client in stack.clients]
         # Group 1 has the rows of a client's old classes, and group 0 its others. The rows of a
         # client with no old classes are each a group of their own, and so keep a weight of 1.
@@ -86,7 +86,7 @@ class GLFC(FedAvg):
                 errors *= compensation(miss, groups.take(rows), shares)
             if teacher:
                 errors.lerp_(logits.sub_(teacher(rows, x).mT), self.distillation)
-            return errors.mul_(shares).mul_(rivals(labels))
+            return errors.mul_(shares).mul_(barred(labels).exp_())
 
         return errors
 

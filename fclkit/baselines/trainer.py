@@ -68,7 +68,9 @@ class Trainer:
         models = start.repeat(len(sizes), 1)
         layers = cut(models)
         means, squares = ([torch.zeros_like(layer) for layer in layers[:n]] for _ in range(2))
-        stiffness, anchors = (cut(penalty.stiffness), cut(penalty.anchor)) if penalty else ([], [])
+        stiffness = cut(penalty.stiffness)[:n] if penalty else []
+        anchors = cut(penalty.anchor)[:n] if penalty else []
+        groups = (layers, means, squares, stiffness, anchors)
         width = min(self.batch_size, sizes[-1])
         streams = [
             self.batches(range(end - size, end), width)
@@ -77,13 +79,12 @@ class Trainer:
         count, live = start.new_zeros(()), 0
         with without_denormals(self.network.small), torch.no_grad():
             for rows, shares in _side_by_side(streams, device):
-                if len(rows) != live:
-                    live = len(rows)
-                    model = [layer[-live:].detach() for layer in layers]
-                    weights, mean, square, stiff, anchor = (
-                        [tensor[-live:] for tensor in group[:n]]
-                        for group in (layers, means, squares, stiffness, anchors)
+                if rows.shape[0] != live:
+                    live = rows.shape[0]
+                    model, mean, square, stiff, anchor = (
+                        [tensor[-live:].detach() for tensor in group] for group in groups
                     )
+                    weights = model[:n]
                 gradients = gradient(model, rows, shares)
                 if penalty:
                     torch._foreach_addcmul_(gradients, stiff, torch._foreach_sub(weights, anchor))
@@ -144,10 +145,12 @@ def without_denormals(one_thread: bool) -> Iterator[None]:
     Weights that get no gradient decay into them, and a CPU then takes many times longer.
     """
     threads, flushing = torch.get_num_threads(), sys.float_info.min / 2 == 0
-    torch.set_num_threads(1 if one_thread else threads)
+    if narrowed := one_thread and threads > 1:
+        torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
         torch.set_flush_denormal(flushing)
-        restore_threads(threads)
+        if narrowed:
+            restore_threads(threads)

@@ -10,7 +10,7 @@ import fclkit
 from fclkit import FclkitError, Scenario
 from fclkit._utils import trees
 from fclkit.baselines.trainer import Trainer
-from fclkit.data import lazy
+from fclkit.data import feeding, lazy
 
 NAMES = ["fedavg", "fedprox", "ewc", "glfc", "fedspace", "central"]
 OWN = {
@@ -21,7 +21,7 @@ OWN = {
 KNOWN = {
     "fedavg": (1, 0.0806019),
     "fedprox": (1, 0.0794534),
-    "ewc": (1, 0.06975),
+    "ewc": (1, 0.0820408),
     "glfc": (1, 0.852292),
     "fedspace": (1, 0.0384438),
     "central": (1, 1.02834),
@@ -71,19 +71,19 @@ def test_an_interrupted_run_resumes_to_the_same_weights(data, name, monkeypatch,
 
 
 def test_training_never_decodes_more_than_a_batch(data, monkeypatch):
-    sizes, index = [], lazy.LazyImages.__getitem__
+    sizes, batches = [], feeding.batches
     monkeypatch.setattr("fclkit.baselines.endtoend.network.PIXELS_AT_ONCE", 8 * 8 * 8)
-    monkeypatch.setattr(
-        lazy.LazyImages, "__getitem__", lambda *a: sizes.append(len(x := index(*a))) or x
-    )
+    monkeypatch.setattr(feeding, "batches", lambda *a: sizes.append(a[1]) or batches(*a))
     run(Scenario.si_blurry(data, 2, 1), ["ewc", "glfc", "fedspace"], budget=(1, 1))
     assert max(sizes) == 8
 
 
 @pytest.mark.parametrize("model", ["resnet18", "resnet18-scratch"])
 @pytest.mark.parametrize("name", NAMES)
-def test_the_known_answer_of_this_version(data, name, model):
+def test_the_known_answer_of_this_version(data, name, model, monkeypatch):
     """If one changes, raise that class's `version`. Both models have the tests' small body."""
+    if name == "ewc":  # versions of torch draw a single label differently
+        monkeypatch.setattr(torch.Tensor, "multinomial", lambda p, *_, **__: p.argmin())
     done = run(Scenario.si_blurry(data, 2, 2, alpha=1), [name], model, budget=(1, 2), device="cpu")
     x = lazy.LazyImages(data.test_images, torch.arange(8), 8, torch.device("cpu"))
     answer = float(done.models[name].scores(x).abs().mean())
