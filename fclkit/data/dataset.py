@@ -13,6 +13,8 @@ from fclkit.data.names import MISSING
 from fclkit.data.splits import drawn, held_out
 from fclkit.errors import FclkitError
 
+ROWWISE = ("client", "task", "group", "domain", "blocks")  # besides x and y
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -71,6 +73,13 @@ class Dataset:
     test_domain: np.ndarray | None = field(default=None, repr=False)
     # Its `source`, where the rows alone do not tell it, and the fingerprint for which that holds.
     origin: tuple[str, str] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.columns is not None:  # such as a DataFrame's
+            object.__setattr__(self, "columns", tuple(map(str, self.columns)))
+        for name in (f"{part}_{kind}" for part in ("train", "test") for kind in ROWWISE):
+            if (values := getattr(self, name, None)) is not None:
+                object.__setattr__(self, name, np.asarray(values))
 
     @property
     def title(self) -> str:

@@ -19,7 +19,7 @@ from fclkit.data.batches import Batch, Source
 from fclkit.data.dataset import Dataset, rows_digest
 from fclkit.data.names import INTEGER, NAMES, canonical, check_dataset, require_distinct
 from fclkit.data.options import Options
-from fclkit.data.screening import with_columns
+from fclkit.data.screening import require_no_patient_numbers, with_columns
 from fclkit.data.slices import Slice
 from fclkit.data.source import open_source
 from fclkit.data.splits import drawn
@@ -250,6 +250,7 @@ def load(
     if origin:
         origin = digest([origin, str(cut)]) if cut else origin
         data = replace(data, origin=(origin, data.fingerprint))
+    require_no_patient_numbers(data, options.keep)
     return with_columns(data)
 
 

@@ -16,7 +16,11 @@ TABLES = (*TEXT, *(f"{suffix}.gz" for suffix in TEXT), *XLSX, *PARQUET)  # their
 SPLIT = ("train", "val", "test")  # the parts, in the order in which they are read
 PARTS = {  # what a folder, a file or a cell may call each part
     name + ending: names[0]
-    for names in (("train", "training"), ("test", "testing"), ("val", "valid", "validation"))
+    for names in (
+        ("train", "training"),
+        ("test", "testing"),
+        ("val", "valid", "validation", "dev"),
+    )
     for name in names
     for ending in ("", "_set", "_data", "_images")
 }

@@ -27,6 +27,12 @@ def numbers_rows(values: Sequence[float] | np.ndarray) -> bool:
     return bool(np.prod(1 - np.arange(len(values)) / span) < CHANCE)
 
 
+def numbers_patients(values: np.ndarray) -> bool:
+    """Whether whole numbers leave hardly a gap, and each has but a few rows, as a patient does."""
+    count = len(np.unique(values))
+    return bool(count >= max(FEWEST_RUNS, DISTINCT * np.ptp(values), len(values) / 20))
+
+
 def is_sorted(values: Sequence[float] | np.ndarray) -> bool:
     steps = np.diff(values)
     return bool((steps >= 0).all() or (steps <= 0).all())

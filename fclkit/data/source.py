@@ -139,13 +139,18 @@ def _folder(
     """Its class folders; or its tables, if those are the data or list the images' labels."""
     if not labelled:
         return folders.unlabelled(root)
-    files = [] if options.label in ("outer", "inner") else folders.tables(root)
+    is_chosen = options.label in ("outer", "inner")
+    files = [] if is_chosen else folders.tables(root)
     if files and (options.given("label", *FOR_COLUMNS) or not folders.has_classes(root)):
         parts = folders.table_parts(files)
     elif lists := [path for path in files if _overrules_folders(path, options)]:
         parts = folders.table_parts(lists)
     else:
         _require_no_columns(str(root), options, labelled)
+        for path in [] if is_chosen else sorted({*files, *root.glob("*.txt")}):
+            from fclkit.data.readers import contents  # Arrow is slow to import
+
+            contents.require_no_other_classes(path, options)
         return folders.labelled(root, options.label)
     found = _table(parts, options, labelled, columns)
     others = listing([path.name for path in files if path not in parts])

@@ -14,6 +14,8 @@ from fclkit.data.screening import for_experiment
 
 GENERATOR = np.random.default_rng(0)
 NOISE, SORTED = GENERATOR.normal(size=(120, 40)), np.arange(120) // 40
+RARE = np.arange(120) < 12
+PATIENTS = np.repeat(np.arange(60), [1, 3, 2, 2] * 15)
 
 
 def wrapped(data):
@@ -50,6 +52,43 @@ def test_arrays_in_awkward_units_score_as_their_table_does(tmp_path, name, chang
     assert "standardised" in arrays.notes[-1]
 
 
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (np.c_[NOISE, (SORTED // 2 + NOISE[::-1, 0] / 10) / 1000], SORTED // 2),
+        (NOISE + 3 * np.eye(40)[0] * SORTED[:, None] + 273, SORTED),
+        (NOISE[:, :2] + np.where(RARE, 5.4, -0.6)[:, None], RARE),
+    ],
+    ids=["one tiny column", "many far from 0", "centred, with a rare class"],
+)
+def test_arrays_that_the_papers_model_would_fail_on_are_a_table(x, y):
+    data = split(x, y)
+    assert for_experiment(data).columns is not None
+    assert predicted(data) == predicted(replace(data, columns=range(x.shape[1])))
+
+
+def test_a_tiny_column_that_says_nothing_leaves_the_papers_model():
+    x = np.c_[NOISE + 3 * np.eye(40)[SORTED], NOISE[::-1, 0] * 1e-9]
+    assert for_experiment(split(x, SORTED)).columns is None
+
+
+def test_a_table_meets_the_check_for_patient_numbers_too(tmp_path):
+    frame = pd.DataFrame({"pat": PATIENTS, "x": NOISE[:, 0], "label": SORTED})
+    frame.sample(frac=1, random_state=0).to_csv(path := tmp_path / "t.csv", index=False)
+    with pytest.raises(FclkitError, match="group='pat'"):
+        fclkit.load(path)
+    assert fclkit.load(path, group="pat").columns == ("x",)
+    assert fclkit.load(path, keep="pat").columns == ("pat", "x")
+
+
+def test_names_and_domains_may_come_as_pandas_has_them():
+    frame = pd.DataFrame(NOISE[:, :2], columns=["a", "b"]).assign(site=["N", "S"] * 60)
+    x, sites = NOISE[:, :2], frame["site"].tolist()
+    data = Dataset(x, SORTED, x, SORTED, columns=frame.columns[:2], train_domain=sites)
+    assert for_experiment(data).columns == ("a", "b")
+    assert set(data.validation().test_domain) == {"N", "S"}
+
+
 def test_features_keep_the_papers_model(digits):
     unit = NOISE / np.linalg.norm(NOISE, axis=1, keepdims=True)
     for x in (NOISE, NOISE[:, :3], NOISE.clip(0), unit):
@@ -61,14 +100,20 @@ def test_features_keep_the_papers_model(digits):
 def test_real_features_keep_the_papers_model(real_data, name):
     with np.load(real_data(f"cifar100-{name}.npz")) as file:
         x, y = file["test_x"].astype(np.float32), file["test_y"]
-    for rows in (slice(None), slice(None, None, 250), slice(80, 120)):
-        assert for_experiment(split(x[rows], y[rows])).columns is None
+    for rows in (slice(None), slice(None, None, 250), slice(80, 120), np.r_[:1000:50]):
+        for features in (x[rows], x[rows] / np.linalg.norm(x[rows], axis=1, keepdims=True)):
+            assert for_experiment(split(features, y[rows])).columns is None
 
 
 @pytest.mark.parametrize(
     "numbers",
-    [np.arange(120) + 5001, np.arange(120) // 4, GENERATOR.integers(1, 9999, 120).cumsum()],
-    ids=["counted", "four rows each", "with leaps"],
+    [
+        np.arange(120) + 5001,
+        np.arange(120) // 4,
+        GENERATOR.integers(1, 9999, 120).cumsum(),
+        PATIENTS,
+    ],
+    ids=["counted", "four rows each", "with leaps", "one to three rows each"],
 )
 def test_patient_numbers_that_give_the_labels_away_are_refused(tmp_path, numbers):
     x = np.insert(NOISE, 2, numbers, axis=1)

@@ -5,7 +5,7 @@ import io
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -102,7 +102,8 @@ def _judged(sheet: Sheet, options: Options, labelled: bool) -> Roles:
         raise FclkitError(f"{_titles(header, twice)}: a column can have one role. Choose one.")
     rest = sorted(set(range(len(header))) - set(taken))
     for at in rest:
-        if labelled and _holds(sheet, at, lambda cell: as_text(cell).lower() in PARTS):
+        values = {as_text(row[at]).lower() for row in sheet.top} - {""}
+        if labelled and 2 * len(values & PARTS.keys()) > len(values):
             raise FclkitError(
                 f"{sheet.path}: the column {header[at]!r} says which rows are for training. To use "
                 f"that split, add {words(part=header[at])}. For another, add "
@@ -115,7 +116,7 @@ def _judged(sheet: Sheet, options: Options, labelled: bool) -> Roles:
         for at in rest
         if at < first or header[at] in sheet.index or IDENTIFIER.fullmatch(header[at])
     }
-    pictures = [at for at in rest if _holds(sheet, at, _is_picture)]
+    pictures = [at for at in rest if sheet.top and all(_is_picture(row[at]) for row in sheet.top)]
     # A column of file names beside features is left to the user: it may only name the samples.
     if len(pictures) == 1 and not (contents or wanted):
         is_stored = not isinstance(sheet.top[0][pictures[0]], str)
@@ -146,10 +147,6 @@ def _judged(sheet: Sheet, options: Options, labelled: bool) -> Roles:
         raise FclkitError(" ".join([only, *notes, other]))
     _check_derived(sheet, features, categories)
     return Roles(named, features, categories, unnamed, tuple(notes))
-
-
-def _holds(sheet: Sheet, at: int, test: Callable[[Any], bool]) -> bool:
-    return bool(sheet.top) and all(test(row[at]) for row in sheet.top)
 
 
 def _is_picture(cell: Any) -> bool:
@@ -193,7 +190,7 @@ def _named(sheet: Sheet, options: Options, labelled: bool, taken: set[int]) -> d
     header, named = sheet.header, dict[str, int]()
     given = {role: getattr(options, role) for role in ROLES}
     if labelled and not options.header:
-        given["label"] = options.label or header[-1]
+        given["label"] = options.label or _last_column(sheet)
     for role, name in given.items():
         if name and (labelled or _matches(header, name)):
             found = _found(sheet, role, name)
@@ -217,6 +214,23 @@ def _named(sheet: Sheet, options: Options, labelled: bool, taken: set[int]) -> d
             f"The columns are: {listing(list(filter(None, header)))}. {NO_HEADER}"
         )
     return named
+
+
+def _last_column(sheet: Sheet) -> str:
+    """Where a table without a header has its labels, unless its cells cast doubt on that."""
+    *others, last = ({as_text(row[at]) for row in sheet.top} for at in range(len(sheet.header)))
+    is_varied = len(last) >= max(20, len(sheet.top) / 3)
+    is_measured = is_varied and all(re.match(NUMBER, cell) for cell in last)
+    if sheet.ends_empty:
+        doubt = "its rows end in an empty cell, so the labels may be missing"
+    elif is_measured and any(5 * len(other) <= len(last) for other in others):
+        doubt = "its last column looks more like a measurement than like labels"
+    else:
+        return sheet.header[-1]
+    raise FclkitError(
+        f"{sheet.path} has no header, and {doubt}. Give the number of the column of labels, as in "
+        f"{words(label=sheet.header[-1] if sheet.ends_empty else '1')}."
+    )
 
 
 def _require_header(sheet: Sheet, label: str) -> None:

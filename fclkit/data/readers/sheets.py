@@ -1,8 +1,8 @@
 """CSV, TSV, xlsx and Parquet files as a header and chunks of cells, whatever those mean."""
 
+import codecs
 import csv
 import io
-import json
 import re
 import warnings
 from collections import Counter
@@ -28,6 +28,11 @@ DELIMITERS = "\t;|, "  # by preference: a comma may be a decimal one, and any te
 BLANK = f'\xa0\r\n"{DELIMITERS}'  # all that a line without cells is made of
 HEAD = 100  # the header is among this many first rows
 NO_HEADER = "If the file has no header, add --no-header (in Python: header=False)."
+BYTE_ORDER_MARKS = {  # the longest first, as UTF-32's starts with UTF-16's
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF8,): "utf-8-sig",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+}
 Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
 
 
@@ -53,6 +58,7 @@ class Sheet:
     delimiter: str = ""
     index: tuple[str, ...] = ()  # columns that the file itself calls an index
     blank: str = "is empty"  # what to say of a cell without a value
+    ends_empty: bool = False  # whether each row has an empty cell past the numbered columns
 
     def place(self, row: int, column: int) -> str:
         name = self.header[column]
@@ -108,11 +114,13 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _decoded(path: Path, encoding: str | None) -> IO[str]:
-    """The file's text. Its first bytes say which form of Unicode it is, if it is not UTF-8."""
+    """The file's text. A byte-order mark proves its encoding, whichever the user has named."""
     with pa.input_stream(path) as file:  # which unpacks a .gz
-        unicode = json.detect_encoding(file.read(4))
-    chosen = encoding if encoding and unicode == "utf-8" else unicode
-    return io.TextIOWrapper(pa.input_stream(path), chosen)
+        start = file.read(16)
+    marked = next((name for mark, name in BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
+    if b"\0" in start and not (marked or encoding):
+        raise UnicodeError("it holds zero bytes, as the encoding utf-16-le does")
+    return io.TextIOWrapper(pa.input_stream(path), marked or encoding or "utf-8")
 
 
 def _open_text(path: Path, landmark: str | None, options: Options) -> Sheet:
@@ -134,13 +142,21 @@ def _open_text(path: Path, landmark: str | None, options: Options) -> Sheet:
             ) from error
 
     with _reading(path), opened() as file:
-        start, sheet = _below_header(path, _head(row for row, _ in rows(file)), landmark)
+        head = _head(row for row, _ in rows(file))
+    start, sheet = _below_header(path, head, landmark)
     width = len(sheet.header)
+    is_cut = not landmark and delimiter != " " and all(len(cells) > width for _, cells in head)
+    sheet = replace(sheet, ends_empty=is_cut)
+    counts = Counter(cell for row in sheet.top for cell in row if cell)
 
     def runs_on(cell: str) -> bool:
-        """Whether a cell holds a row's separators for each line break, as only a sentence may."""
-        breaks = len(re.findall(r"\n+", cell))
-        return not options.text and 0 < breaks * (width - 1) == cell.count(delimiter)
+        """Whether a cell holds a row's separators for each line break."""
+        lines = [line.split(delimiter) for line in re.split(r"\n+", cell)]
+        if not 0 < (len(lines) - 1) * (width - 1) == cell.count(delimiter):
+            return False
+        # So may a sentence, but then no label stands where its first row would end.
+        beside = [*lines[0][1:], *lines[-1][:-1]]
+        return not options.text or any(counts[tidy(other)] > 1 for other in beside)
 
     def chunks() -> Iterator[Chunk]:
         with _reading(path), opened() as file:

@@ -134,3 +134,39 @@ def test_banking77_is_its_official_files(real_data):
         assert np.array_equal(
             np.array(found.class_names)[found.parts[part].labels], frame["category"]
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("meta.csv", "scan,dx\n", "i{0},{2}"),
+        ("labels.csv", "file,label,age\n", "i{0}.png,{2},5{1}"),
+        ("labels.txt", "", "batch{1}/i{0}.png {2}"),
+    ],
+)
+def test_folders_do_not_silently_win_over_a_list(tmp_path, write_images, name, header, row):
+    write_images(tmp_path, *(f"batch{at % 2}/i{at}.png" for at in range(12)))
+    lines = [row.format(at, at % 2, label) for at, label in enumerate(LABELS)]
+    (tmp_path / name).write_text(header + "\n".join(lines))
+    with pytest.raises(FclkitError, match=f"its folders, or stand in {name}"):
+        fclkit.load(tmp_path, "pixels")
+    assert fclkit.load(tmp_path, "pixels", label="outer").classes.tolist() == ["batch0", "batch1"]
+
+
+def test_listed_images_keep_the_parts_that_their_folders_give(tmp_path, write_images):
+    write_images(
+        tmp_path, *(f"images/{'test' if at < 6 else 'train'}/{at}.png" for at in range(12))
+    )
+    frame = pd.DataFrame({"file": [f"{at}.png" for at in range(12)], "label": LABELS})
+    frame.to_csv(tmp_path / "labels.csv", index=False)
+    assert [path.stem for path in fclkit.load(tmp_path, "pixels").test_images] == [*"012345"]
+
+
+@pytest.mark.parametrize("row", ["{0}\t{1}", "{1}\t{0}"])
+def test_quotation_marks_in_two_sentences_do_not_swallow_the_rows_between(tmp_path, row):
+    sentences = [f"so {at}" for at in range(12)]
+    sentences[3], sentences[6] = '"It was late', 'she said"'
+    lines = map(row.format, ["say", *sentences], ["label", *LABELS])
+    (tmp_path / "t.tsv").write_text("\n".join(lines))
+    with pytest.raises(FclkitError, match="row 5 runs on"):
+        fclkit.load(tmp_path / "t.tsv", text="say")

@@ -126,3 +126,25 @@ def test_domains_follow_their_rows_and_each_is_tested(tmp_path):
         assert np.array_equal(data.train_domain, data.train_x[:, 0] // 1)
         assert np.array_equal(data.test_domain, data.test_x[:, 0] // 1)
         assert set(data.test_domain) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize(
+    ("frame", "message", "label"),
+    [
+        (FRAME.assign(gap=""), "end in an empty cell.*--label 3", 3),
+        (FRAME[["label", "a", "b"]], "like a measurement.*--label 1", 1),
+    ],
+)
+def test_a_last_column_in_doubt_is_not_taken_for_the_labels(tmp_path, frame, message, label):
+    frame.to_csv(tmp_path / "t.csv", header=False, index=False)
+    with pytest.raises(FclkitError, match=message):
+        fclkit.load(tmp_path / "t.csv", header=False)
+    data = fclkit.load(tmp_path / "t.csv", header=False, label=label)
+    assert rows(data) == sorted(FRAME.itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize("third", ["dev", "holdout", ""])
+def test_a_split_with_a_third_value_is_not_offered_as_a_feature(tmp_path, third):
+    FRAME.assign(fold=["train", "train", third, "test"] * 15).to_csv(path := tmp_path / "t.csv")
+    with pytest.raises(FclkitError, match="--part fold"):
+        fclkit.load(path)

@@ -78,10 +78,17 @@ def test_text_as_people_save_it(written, form):
 
 @pytest.mark.parametrize(
     ("encoding", "mark"),
-    [("utf-8-sig", ""), ("utf-16", ""), ("utf-16-be", "\ufeff"), ("utf-16-le", ""), ("utf-32", "")],
+    [("utf-8-sig", ""), ("utf-16", ""), ("utf-16-be", "\ufeff"), ("utf-32", "")],
 )
 def test_every_form_of_unicode_is_read(written, encoding, mark):
     assert read(written(mark + TEXTS["decimal commas"], encoding)) == whole(FRAME)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_its_mark_must_be_named(written, encoding):
+    with pytest.raises(FclkitError, match="zero bytes"):
+        read(written(CLEAN, encoding))
+    assert read(written(CLEAN, encoding), encoding=encoding) == whole(FRAME)
 
 
 @pytest.mark.parametrize(
