@@ -73,6 +73,7 @@ class Dataset:
     test_domain: np.ndarray | None = field(default=None, repr=False)
     # Its `source`, where the rows alone do not tell it, and the fingerprint for which that holds.
     origin: tuple[str, str] | None = field(default=None, repr=False)
+    is_standardised: bool = field(default=False, repr=False)  # so it is never a table again
 
     def __post_init__(self) -> None:
         if self.columns is not None:  # such as a DataFrame's
@@ -137,7 +138,7 @@ class Dataset:
         centre = train_x.mean(axis=0)
         spread = np.where(np.ptp(train_x, axis=0) > 0, train_x.std(axis=0), np.inf)
         train_x, test_x = ((x - centre) / spread for x in (train_x, test_x))
-        return replace(self, train_x=train_x, test_x=test_x, columns=None)
+        return replace(self, train_x=train_x, test_x=test_x, columns=None, is_standardised=True)
 
     def validation(self, share: float = 0.2, seed: int = 0) -> "Dataset":
         """The training rows alone, with a share of each class held out as the test part.

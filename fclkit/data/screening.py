@@ -91,7 +91,7 @@ def require_whole(y: np.ndarray, name: str) -> None:
 
 def with_columns(data: Dataset) -> Dataset:
     """Arrays as a table, whose columns the methods standardise, unless they are like features."""
-    if data.columns is not None:
+    if data.columns is not None or data.is_standardised:
         return data
     for at, values, changes in _telling_columns(data):
         # A measurement may be as distinct as row numbers, but does not part the classes as cleanly.

@@ -64,6 +64,7 @@ def test_arrays_in_awkward_units_score_as_their_table_does(tmp_path, name, chang
 def test_arrays_that_the_papers_model_would_fail_on_are_a_table(x, y):
     data = split(x, y)
     assert for_experiment(data).columns is not None
+    assert for_experiment(for_experiment(data).standardised()).columns is None
     assert predicted(data) == predicted(replace(data, columns=range(x.shape[1])))
 
 
