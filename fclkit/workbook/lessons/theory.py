@@ -39,7 +39,8 @@ class Problem:
             tested = np.flatnonzero(np.isin(data.train_y, data.test_y))
             kept = np.sort(np.random.default_rng(p.seed).permutation(tested)[:most])
             train = data.train_x[kept], data.train_y[kept]
-            data = Dataset(*train, data.test_x, data.test_y, name=data.name)
+            about = {key: getattr(data, key) for key in ("name", "backbone", "is_standardised")}
+            data = Dataset(*train, data.test_x, data.test_y, **about)
             if len(kept) < len(whole.train_y):
                 self.source = f"{len(kept):,} training samples of {self.source}"
         self.data, self.F, self.y = data, data.train_x.astype(float), data.train_y
