@@ -30,7 +30,7 @@ CPU = torch.device("cpu")
 DISTINCT_ROWS = 5  # two clients with fewer rows than this may be equal by chance
 
 
-class Classifier(ClassifierMixin, BaseEstimator, ABC):
+class BaseAFCL(ClassifierMixin, BaseEstimator, ABC):
     """What the two forms share: checked input, all-or-nothing updates, and prediction."""
 
     classes_: np.ndarray
@@ -101,7 +101,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
 
     def _linear(self) -> Linear:
         gamma, head = self._solved()
-        linear = head if isinstance(head, Linear) else units.as_linear(head)
+        linear = units.as_linear(head)
         if gamma is None or not linear:
             raise AttributeError("Only the method afcl has coef_: no other is linear in X.")
         return linear
@@ -172,7 +172,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         )
 
 
-class AFCL(Classifier):
+class AFCL(BaseAFCL):
     """Ridge regression onto one-hot labels, learned client by client.
 
     The model is the same however the rows are split and ordered (Theorems 1 and 2). It keeps
@@ -211,9 +211,9 @@ class AFCL(Classifier):
     recipe_: Recipe
     _saved: Model | None  # what `load` last read or `save` last wrote
     _stamps: dict[str, str]  # by path: the state in which this object last saw a file
-    _sums: Statistics  # of the rows that came after that, but for those that wait
-    _given: Statistics | None  # of the rows that came after that, with those that it had already
-    _signatures: list[Signature]  # of the clients that came after that
+    _sums: Statistics  # of the new rows since `_saved`, apart from those in `_waiting`
+    _given: Statistics | None  # of all rows since `_saved`, repeats included
+    _signatures: list[Signature]  # of the new clients since `_saved`
     _waiting: tuple[tuple[np.ndarray, np.ndarray], ...]  # small clients' rows and labels
     _waiting_rows: int
 
@@ -265,7 +265,7 @@ class AFCL(Classifier):
             recipe.require_exact(self.sums_)
 
     def _is_saved(self, client: Statistics) -> bool:
-        """A script that loads, learns and saves may be run twice, and its rows must count once."""
+        """Whether the file has this batch already, as when a script is run twice."""
         if not (self._saved and self._given and client.rows):
             return False
         self._given = self._given + client.to(CPU)
@@ -309,7 +309,7 @@ class AFCL(Classifier):
         return recipe
 
     def _unsaved_sums(self) -> Statistics:
-        """With zeros for each class that has none of these rows."""
+        """The sums since the last `load` or `save`, with zeros for the other known classes."""
         check_is_fitted(self)
         self._sum_waiting()
         total = self._sums.over(self.classes_)
@@ -382,7 +382,9 @@ class AFCL(Classifier):
     def load(cls, path: StrPath, device: str = "auto") -> Self:
         """Open what `save` or `fclkit server` wrote.
 
-        If `partial_fit` is then given a batch of rows that the file already has, it skips them.
+        The file keeps no rows, so `partial_fit` knows a repeat only by its sums. It skips a whole
+        upload, all that one `save` added, or a batch that a loaded model was given before. Any
+        other batch counts in full, even if the model has some of its rows already.
         """
         stamp = stored.peek(path).get("stamp", "")  # first, so that no later change is missed
         saved = stored.read(path, Model)
@@ -399,7 +401,7 @@ class AFCL(Classifier):
         return model
 
 
-class RecursiveAFCL(Classifier):
+class RecursiveAFCL(BaseAFCL):
     """The same model by the printed recursion. Its γ is fixed by the first client."""
 
     knowledge_: recursion.Knowledge

@@ -18,7 +18,7 @@ def features(x: Tensor, blocks: Mapping[str, int]) -> Tensor:
 
 
 def fewer_features(x: Tensor, blocks: Mapping[str, int]) -> Tensor:
-    """The same, but of the block in quarters only how its upper half differs from its lower.
+    """Like `features`, but the 2 × 2 block gives only its upper half less its lower half.
 
     A mirror image has the same class, so left and right tell nothing.
     """

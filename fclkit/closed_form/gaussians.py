@@ -37,7 +37,7 @@ def shared(statistics: Statistics) -> Linear:
 
 
 def discriminant(statistics: Statistics, means: Tensor, factor: Tensor) -> Linear:
-    """The same, from the means and the covariance's Cholesky factor."""
+    """Log-likelihoods from the classes' means and the Cholesky factor of their one covariance."""
     return heads.discriminant(statistics, torch.cholesky_solve(means.T, factor).T)
 
 

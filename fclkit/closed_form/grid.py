@@ -58,7 +58,7 @@ class Grid:
         )
 
     def overflows(self, squares: Tensor) -> bool:
-        """From the diagonal of FᵀF, which bounds every partial sum of every other entry."""
+        """Whether sums would be inexact. The diagonal of FᵀF bounds every other partial sum."""
         return bool(squares.max() >= EXACT * self.step**2)
 
     def require_exact(self, squares: Tensor) -> None:

@@ -23,7 +23,7 @@ from fclkit.method import Client, Round, Setup, setting
 
 
 @dataclass(eq=False, kw_only=True)
-class AFCL(ClosedForm):
+class AFCLMethod(ClosedForm):
     """Ridge regression onto one-hot labels, from summed statistics."""
 
     name, label = "afcl", "AFCL"
@@ -39,7 +39,7 @@ class AFCL(ClosedForm):
 
 
 @dataclass(eq=False, kw_only=True)
-class Light(ClosedForm):
+class LightMethod(ClosedForm):
     """Gaussian classes with one covariance, on a ResNet's inner blocks where the data has them."""
 
     name, label = "afcl-plus-light", "AFCL+ light"
@@ -57,22 +57,22 @@ class Light(ClosedForm):
         return self.recipe.solve(total, 0.0, self.columns, bool(self.balanced)).head
 
 
-class Plus(Light):
-    """The same, with a covariance for each class too."""
+class PlusMethod(LightMethod):
+    """Gaussian classes with a covariance for each class, beside the shared one."""
 
     name, label, kind = "afcl-plus", "AFCL+", recipe.Plus
     keeps = sends = "FᵀF, also by class; class sums"
 
 
-class Compact(Light):
-    """Fewer columns, and a sketch of each class's covariance."""
+class CompactMethod(LightMethod):
+    """Gaussian classes on fewer columns, with a sketch of each class's covariance."""
 
     name, label, kind = "afcl-compact", "AFCL compact", recipe.Compact
     keeps = sends = "FᵀF, a sketch of it by class; class sums"
 
 
 @dataclass(eq=False, kw_only=True)
-class Private(ClosedForm):
+class PrivateMethod(ClosedForm):
     """AFCL with (ε, δ)-differential privacy for each row, simulated with seeded noise.
 
     With `shared` noise each client adds a share, as under masks, so only a task's total is
@@ -165,7 +165,7 @@ class Recursive(ClosedForm):
         return self.recipe.solve(total, self.gamma, self.columns).head
 
 
-class Joint(AFCL):
+class Joint(AFCLMethod):
     """Ridge on all rows so far in one place: what Theorem 1 says that AFCL equals."""
 
     name, label = "joint", "Joint ridge"
@@ -180,6 +180,5 @@ class Joint(AFCL):
         return [self.labels, self.model]
 
 
-METHODS: dict[str, Any] = {
-    one.name: one for one in (AFCL, Compact, Plus, Light, Private, Recursive, Joint)
-} | rivals.METHODS
+OURS = (AFCLMethod, CompactMethod, PlusMethod, LightMethod, PrivateMethod, Recursive, Joint)
+METHODS: dict[str, Any] = {one.name: one for one in OURS} | rivals.METHODS

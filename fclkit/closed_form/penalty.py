@@ -63,7 +63,7 @@ def cross_validation(statistics: Statistics, gammas: Tensor) -> Tensor:
 
 
 def _eigh(matrix: Tensor) -> tuple[Tensor, ...]:
-    """It is nearly all of RanPAC's time, and on an AMD processor NumPy's is faster than torch's."""
+    """Eigenvalues and eigenvectors. On an AMD processor, NumPy finds them faster than torch."""
     if matrix.is_cpu:
         return tuple(map(torch.from_numpy, np.linalg.eigh(matrix.numpy())))
     return torch.linalg.eigh(matrix)

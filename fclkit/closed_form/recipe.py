@@ -110,11 +110,11 @@ class Recipe:
         return pack(sums.gram(F[:, : self.class_width(F.shape[1])]))
 
     def class_size(self, width: int) -> int:
-        """The length of that entry, or 0 if the recipe has none."""
+        """The length of a class's entry in `Statistics.squares`, or 0 if the recipe has none."""
         return packed_size(first) if (first := self.class_width(width)) else 0
 
     def probe(self, width: int, device: torch.device) -> Tensor | None:
-        """Ω, if that entry is the sketch ΩᵀFᵀF."""
+        """Ω, if `Statistics.squares` holds the sketches ΩᵀFᵀF."""
         return None
 
     @property
@@ -170,7 +170,7 @@ class Light(Recipe):
 
 
 class Plus(Light):
-    """The same, with a covariance for each class too."""
+    """Gaussian classes with a covariance for each class, beside the shared one."""
 
     name = "afcl-plus"
 

@@ -154,7 +154,7 @@ class RanPAC(ClosedForm):
 
 @dataclass(eq=False, kw_only=True)
 class STSA(RanPAC):
-    """The same on fewer features, scored by cosine. Its authors first train on the first task."""
+    """RanPAC on fewer features, scored by cosine. Its authors first train on the first task."""
 
     name, label = "stsa", "STSA"
     projections: Annotated[Count, Field(le=MAX_WIDTH)] = setting(1250, "paper")

@@ -76,7 +76,7 @@ def comparisons(frame: pd.DataFrame) -> list[Comparison]:
 
 def _comparison(frame: pd.DataFrame) -> Comparison:
     runs, shared = _named(collect.last_task(frame))
-    runs["row"] = runs.groupby(["condition", "method", "name", "schedule"], sort=False).ngroup()
+    runs["row"] = runs.groupby(["condition", "method", "name", "effort"], sort=False).ngroup()
     again = runs.duplicated(repeat := ["row", *repeats.REPEAT])
     copies = runs[again].merge(runs[~again], on=repeat, suffixes=("", "_counted"))
     runs = runs[~again]
@@ -90,7 +90,7 @@ def _comparison(frame: pd.DataFrame) -> Comparison:
 
 
 def _named(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """The runs in the tables' order, each with its condition and name; and what they share."""
+    """The runs sorted as in the tables, with `condition` and `name`; and the shared parameters."""
     given = [own | dict.fromkeys(("dataset", "seed", "split")) for own in collect.parameters(runs)]
     words = (phrases(naming.in_order(own)) for own in given)
     conditions = pd.DataFrame(words, runs.index).fillna("")

@@ -215,7 +215,7 @@ def _method_rows(folder: str, record: records.RunRecord, method: str) -> list[di
         "source": identity.data,
         "split": str(given.get("split") or ""),
         "split_hash": identity.split,
-        "variant": _variant(identity, result.environment.file, given),
+        "variant": _variant(identity, result, given.get("gamma")),
         "by_authors": given.get("protocol") == "authors",
         "validation": given.get("evaluate") == "validation",
         "seed": str(used["seed"]),
@@ -245,14 +245,21 @@ def _method_rows(folder: str, record: records.RunRecord, method: str) -> list[di
     return rows
 
 
-def _variant(identity: Identity, file: str, given: dict[str, Any]) -> str:
-    """The settings and code of a result in words, as in "mu=0.1, version 2"."""
+def _variant(identity: Identity, result: records.Result, gamma: Any) -> str:
+    """The settings and code of a result in words, as in "mu=0.1, version 2".
+
+    The condition names the run's `gamma`, so a built-in method names only one that differs from it.
+    """
     from fclkit.catalog import METHODS  # and so torch
 
     settings = {k: "None" if value is None else value for k, value in identity.settings.items()}
-    if settings.get("gamma") == given.get("gamma"):
-        settings.pop("gamma", None)  # the condition names it
-    words = [f"{name}={word}" for name, word in sorted(naming.words(settings).items())]
+    code = [f"code {identity.code[:6]}"]
     if identity.method in METHODS:
-        return ", ".join([*words, f"version {identity.code}"])
-    return ", ".join([*words, *([f"from {file}"] if file else []), f"code {identity.code[:6]}"])
+        code = [f"version {identity.code}"]
+        if gamma is not None:
+            own = result.settings.get("gamma")
+            settings["gamma"] = None if own == gamma else own
+    elif result.environment.file:
+        code.insert(0, f"from {result.environment.file}")
+    words = [f"{name}={word}" for name, word in sorted(naming.words(settings).items())]
+    return ", ".join([*words, *code])

@@ -94,10 +94,10 @@ def compare(results: Any, a: str, b: str, metric: str = "accuracy") -> pd.DataFr
 
 def by_repeat(runs: pd.DataFrame, column: str) -> dict[Any, Repeats]:
     """The repeats of each value of `column`."""
-    found: dict[Any, dict[Hashable, Any]] = {}
+    found: dict[Any, Any] = {}
     for run in runs.to_dict("records"):
         found.setdefault(run[column], {})[tuple(run[key] for key in repeats.REPEAT)] = run
-    return dict(found)
+    return found
 
 
 def difference(a: Repeats, b: Repeats, metric: str) -> Difference | None:

@@ -135,7 +135,7 @@ def draw(chart: Chart, stamp: str) -> dict[str, bytes]:
 
 
 def _distinct(looks: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A marker that occurs again, as for one method's other settings, gives way to a hollow one."""
+    """The looks with each repeated marker replaced by a hollow one that is not in use."""
     markers = [look["marker"] for look in looks]
     spare = (marker for marker in MARKERS if marker not in markers)
     return [

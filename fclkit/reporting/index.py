@@ -143,7 +143,7 @@ def _export(root: Path, sections: list[Section]) -> None:
                 drawn = figures.draw(chart, stamp)
                 _write({path: drawn[path.suffix] for path in paths})
     for kind, suffixes in SUFFIXES.items():
-        # In this order, a CSV goes before the file that vouches for it.
+        # Sorted, so that a CSV is removed while the LaTeX file with its mark is still there.
         for path in sorted((root / kind).glob("*")):
             if path.suffix in suffixes and path.with_suffix("") not in wanted and _is_ours(path):
                 path.unlink()
@@ -173,7 +173,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def _write(files: Mapping[Path, str | bytes]) -> None:
-    """All or none, or our LaTeX file would vouch for the user's CSV of the same name."""
+    """Write all the files, or none if one is the user's: a CSV counts as ours by its LaTeX twin."""
     if yours := [path for path in files if path.exists() and not _is_ours(path)]:
         note(f"Kept your {yours[0]}. Move it to get the generated one.")
         return

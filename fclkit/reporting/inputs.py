@@ -19,6 +19,7 @@ from fclkit.reporting.notebooks import COMMITTED, PACKAGE
 from fclkit.reporting.sweep import NotebookJob
 
 LIBRARIES = ("torch", "timm", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib", "seaborn")
+HAS_DOCSTRING = (ast.Module, ast.ClassDef, ast.FunctionDef)
 
 
 def method_file(spec: str) -> Path:
@@ -41,7 +42,7 @@ def check_devices(names: Iterable[str | None]) -> None:
 
 
 def check(jobs: list[NotebookJob], classes: Mapping[str, type] = {}) -> None:
-    """Backbones and users' methods. Torch is imported only if there is one to check.
+    """Refuse an unknown backbone, and a user's method that cannot be built.
 
     `classes` stand in for the files that hold their pickles. Loading one here would alter it.
     """
@@ -64,7 +65,7 @@ def check(jobs: list[NotebookJob], classes: Mapping[str, type] = {}) -> None:
 
 
 def stamp(job: NotebookJob) -> str | None:
-    """What the report is made from, or None if that includes a file or code of the user's.
+    """A hash of what the report is made from, or None if that includes a user's file or code.
 
     A result's `Identity` is known only once a kernel has loaded the data. This is known before.
     """
@@ -95,9 +96,7 @@ def library() -> str:
 def _code(source: str) -> str:
     tree = ast.parse(source)
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
+        if isinstance(node, HAS_DOCSTRING) and ast.get_docstring(node):
             del node.body[0]
     return ast.dump(tree)
 

@@ -33,7 +33,7 @@ def workbook() -> dict[str, Path]:
 
 
 def find(name: str) -> Notebook:
-    """One of ours by name, or the user's by path."""
+    """Read one of our notebooks by its name, or a user's by its path."""
     ours = workbook()
     numbered = {path.stem: short for short, path in ours.items()}
     short = numbered.get(name, name)

@@ -28,7 +28,7 @@ FAILURE = "failure.json"
 DAMAGED = "is damaged, or is not fclkit's. Move or delete it, then run again."
 
 RunRecord = dict[str, Any]  # a whole file, as JSON has it
-Text = Annotated[str, BeforeValidator(lambda value: str(value or ""))]  # None is none
+Text = Annotated[str, BeforeValidator(lambda value: str(value or ""))]  # None becomes ""
 
 
 class _Strict(BaseModel):
@@ -129,7 +129,9 @@ def of_run(run: "Run") -> RunRecord:
         "clients": scenario.clients,
     }
     parameters |= {"seed": identity["seed"], "participation": identity["budget"]["participation"]}
-    parameters |= scenario.parameters or {"split": identity["split"][:8]}
+    parameters |= scenario.parameters
+    if not scenario.parameters or scenario.seed != identity["seed"]:  # they do not give the split
+        parameters["split"] = scenario.fingerprint[:8]
     return new(scenario.evaluation.name, parameters, run)
 
 
@@ -219,12 +221,11 @@ def _may_join(held: RunRecord, new: RunRecord) -> bool:
 
 
 def _replaces(new: Identity, old: Identity) -> bool:
-    """A result gives way to its own repeat, and one of ours also to another version of itself."""
-    if (repeat := replace(old, exact=new.exact)) == new:
-        return True
+    """Whether `new` is the same run again. A built-in method may be at another version."""
     from fclkit.catalog import METHODS  # and so torch
 
-    return old.method in METHODS and replace(repeat, code=new.code) == new
+    code = new.code if old.method in METHODS else old.code
+    return replace(old, exact=new.exact, code=code) == new
 
 
 def store(root: Path, record: RunRecord) -> Path:

@@ -34,13 +34,13 @@ def run_all(
     `on_stored` hears of the folder and the methods of each run that is finished, now or before.
     """
     inputs.check(jobs, classes)
-    finished = {} if force else _finished(root)
-    stamped = [(job, inputs.stamp(job)) for job in jobs]
-    left = [(job, stamp) for job, stamp in stamped if stamp is None or stamp not in finished]
-    for job, stamp in stamped:
-        if stamp is not None and stamp in finished:
+    finished, left = {} if force else _finished(root), []
+    for job in jobs:
+        if (stamp := inputs.stamp(job)) and stamp in finished:
             folder, methods = finished[stamp]
             on_stored(folder, job.value("methods") or methods)
+        else:
+            left.append((job, stamp))
     if skipped := len(jobs) - len(left):
         note(f"Skipping {skipped} of {len(jobs)} runs: finished, and unchanged. --force reruns.")
     if not left:

@@ -1,4 +1,4 @@
-"""A comparison's tables and the notes that go with them, in no format yet."""
+"""A comparison's tables and their notes. The templates and `exports` format them."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -157,7 +157,7 @@ def _last(comparison: Comparison, metric: str) -> pd.Series:
 
 
 def _ranked(comparison: Comparison, metric: Metric) -> pd.Series:
-    """The last task's cells, with the best of each condition marked. Pooled controls stand by."""
+    """The last task's cells, with each condition's best marked. Pooled controls do not compete."""
     cells, rows = _last(comparison, metric.name), comparison.rows
     means = metric.better * cells.map(attrgetter("mean"))
     pooled = [name for name, method in METHODS.items() if method.pooled]
@@ -191,8 +191,9 @@ def _scores(comparison: Comparison) -> ResultTable:
     """Accuracy beside what it cost."""
     runs = comparison.runs
     cells = {_title(metric): _ranked(comparison, metric) for metric in _headline(comparison)}
-    unstated = ["bytes_received"] * int(runs.bytes_received.isna().all())
-    cells |= {COSTS[name]: _last(comparison, name) for name in COSTS if name not in unstated}
+    cells |= {title: _last(comparison, name) for name, title in COSTS.items()}
+    if runs.bytes_received.isna().all():
+        del cells[COSTS["bytes_received"]]
     machines = pd.Series(map(wording.machine, runs.hardware, runs.device, runs.threads), runs.row)
     letters = {machine: f"M{at}" for at, machine in enumerate(sorted(set(machines)), 1)}
     timing = f"Timed on {machines.iloc[0]}."
@@ -229,7 +230,7 @@ def _side_by_side(comparison: Comparison, metric: Metric) -> ResultTable:
 
 
 def _as_in_the_paper(comparison: Comparison) -> list[ResultTable]:
-    """Its numbered tables, their ratios, and the other curves by task."""
+    """FedAE's Tables 5 to 7, their ratios, and the other curves by task."""
     found = []
     for metric in _numbered(comparison):
         title = f"{_table_title(metric)}, {comparison.evaluation.label_spaces[metric.space]} (%)"
@@ -296,7 +297,7 @@ def _methods(comparison: Comparison) -> ResultTable:
 
 
 def _settings(runs: Iterable[Mapping[str, Any]], source: str) -> str:
-    """Those from one source. A search may choose another value at each seed."""
+    """The settings from one source, in words. A search may choose anew at each seed."""
     values: dict[str, dict[str, None]] = {}
     for run in runs:
         chosen = {name: v for name, v in run["settings"].items() if run["sources"][name] == source}
@@ -352,7 +353,7 @@ def notes(comparison: Comparison) -> list[str]:
 
 
 def disagreements(comparison: Comparison) -> list[str]:
-    """The repeats that were left out although their accuracy is another."""
+    """A sentence for each second run of a seed whose accuracy differs from the first one's."""
     return [
         f"{run.label} in {run.run} repeats the seed of {run.run_counted} with another accuracy "
         f"({run.accuracy:.2f}, not {run.accuracy_counted:.2f}), and is not counted."

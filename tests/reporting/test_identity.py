@@ -94,6 +94,35 @@ def test_two_settings_over_two_seeds_are_two_methods(table, seeds):
     assert table().Seeds.tolist()[:2] == [2, 2]
 
 
+def test_a_methods_own_gamma_is_not_taken_for_that_of_the_run(table, digits):
+    source = GUESS.format(1) + "    def __init__(self, gamma=1): pass"
+    Path("mine.py").write_text(source, encoding="utf-8")
+    for seed, own in enumerate([1, 5]):
+        settings = {"afcl": {"gamma": own}, "Mine": {"gamma": own}}
+        scenario = Scenario.class_incremental(digits, tasks=2, clients=2, seed=seed)
+        run = fclkit.run(scenario, ["afcl", "mine.py:Mine"], settings=settings, gamma=5)
+        workbook.save("bench", SimpleNamespace(gamma=5, seed=seed, output_dir="."), run)
+    assert set(table().Method) == {"AFCL", "AFCL, gamma=1", "Mine", "Mine, gamma=5"}
+
+
+def test_splits_under_one_training_seed_and_one_budget_under_two_names_are_repeats(table, digits):
+    Path("mine.py").write_text(GUESS.format(1), encoding="utf-8")
+    runs = [
+        fclkit.run(Scenario.si_blurry(digits, seed=at), ["mine.py:Mine", "ncm"], seed=0, budget=how)
+        for at, how in enumerate(["quick", (3, 2), "quick"])
+    ]
+    assert fclkit.compare(runs, "Mine", "ncm").seeds.tolist() == [3]
+    fclkit.tables(runs, ".")
+    assert table().Seeds.tolist() == [3, 3]
+
+
+def test_a_split_with_other_test_rows_overwrites_nothing(digits):
+    train = [np.arange(len(digits.train_y))]
+    runs = [fclkit.run(Scenario.from_indices(digits, train, [range(n)])) for n in (20, 300)]
+    fclkit.tables(runs, ".")
+    assert held() == [["afcl"], ["afcl"]]
+
+
 def test_a_method_is_compared_with_its_other_budget(digits):
     settings = {"fedavg": {"learning_rate": 0.01}}
     scenario = Scenario.class_incremental(digits, tasks=2, clients=2)

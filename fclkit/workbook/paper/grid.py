@@ -60,7 +60,7 @@ class Cell:
 
 
 def grouped(cells: Iterable[T], key: Callable[[T], Any] = str) -> dict[Any, list[T]]:
-    """By default, the cells of each split."""
+    """The items by their `key`. By default, that groups the cells of each split."""
     groups = defaultdict(list)
     for cell in cells:
         groups[key(cell)].append(cell)
@@ -111,8 +111,8 @@ def select(words: Sequence[str]) -> list[Cell]:
     whole = chosen = cells()
     names = {field.name: field.name for field in fields(Cell)[:7]} | {"methods": "method"}
     plain, texts = arguments.sort(words)
-    for word in plain:
-        raise FclkitError(f"Choose a part of the grid as in dataset=mnist, not {word!r}.")
+    if plain:
+        raise FclkitError(f"Choose a part of the grid as in dataset=mnist, not {plain[0]!r}.")
     for name, text in texts.items():
         if name not in names:
             raise unknown("axis of the grid", name, [each for each in names if each != "method"])

@@ -40,7 +40,7 @@ PLAIN = Input(
 )
 
 
-class Claim(NamedTuple):
+class Cited(NamedTuple):
     published: float
     tolerance: float  # in points, and fixed before the run
     input: Input
@@ -59,18 +59,18 @@ _WIDE = (("projections", 10_000),)
 _AFL = (("gamma", 0),)  # AFL takes its penalty out again
 
 CLAIMS = {  # by the published method and the dataset
-    "afl/cifar100": Claim(58.56, 0.3, HALVES, "afcl", _SAFLE, settings=_AFL),
-    "afl/cifar10": Claim(80.75, 0.3, HALVES, "afcl", _SAFLE, settings=_AFL),
-    "afl/tiny-imagenet": Claim(54.67, 0.3, HALVES, "afcl", _SAFLE, settings=_AFL),
-    "gh-lda/cifar100": Claim(63.92, 0.5, IMAGENET, "gh-lda", _GH_OFL),
-    "fedcgs/cifar100": Claim(39.95, 0.5, SMALL, "fedcgs", _GH_OFL),
-    "fedcgs/cifar10": Claim(63.95, 0.5, SMALL, "fedcgs", _GH_OFL),
-    "fedncm/cifar100": Claim(53.8, 1.0, CIFAR, "fedncm", _FEDCOF),
+    "afl/cifar100": Cited(58.56, 0.3, HALVES, "afcl", _SAFLE, settings=_AFL),
+    "afl/cifar10": Cited(80.75, 0.3, HALVES, "afcl", _SAFLE, settings=_AFL),
+    "afl/tiny-imagenet": Cited(54.67, 0.3, HALVES, "afcl", _SAFLE, settings=_AFL),
+    "gh-lda/cifar100": Cited(63.92, 0.5, IMAGENET, "gh-lda", _GH_OFL),
+    "fedcgs/cifar100": Cited(39.95, 0.5, SMALL, "fedcgs", _GH_OFL),
+    "fedcgs/cifar10": Cited(63.95, 0.5, SMALL, "fedcgs", _GH_OFL),
+    "fedncm/cifar100": Cited(53.8, 1.0, CIFAR, "fedncm", _FEDCOF),
     # FedCOF's authors ran their own Fed3R, which has no bias.
-    "fed3r/cifar100": Claim(63.5, 1.0, CIFAR, "fed3r", _FEDCOF, settings=(("bias", False),)),
-    "fedcof/cifar100": Claim(63.3, 1.0, CIFAR, "fedcof", _FEDCOF, first_hand=True),
-    "cosine-means/cifar100": Claim(83.4, 0.5, PLAIN, "fedncm", _RANPAC, first_hand=True),
-    "ranpac/cifar100": Claim(89.0, 0.5, PLAIN, "ranpac", _RANPAC, True, _WIDE, clients=1),
+    "fed3r/cifar100": Cited(63.5, 1.0, CIFAR, "fed3r", _FEDCOF, settings=(("bias", False),)),
+    "fedcof/cifar100": Cited(63.3, 1.0, CIFAR, "fedcof", _FEDCOF, first_hand=True),
+    "cosine-means/cifar100": Cited(83.4, 0.5, PLAIN, "fedncm", _RANPAC, first_hand=True),
+    "ranpac/cifar100": Cited(89.0, 0.5, PLAIN, "ranpac", _RANPAC, True, _WIDE, clients=1),
 }
 
 

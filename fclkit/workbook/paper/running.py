@@ -25,7 +25,7 @@ def run(
     download: bool = False,
     size: int = 1,
 ) -> int:
-    """Bring `root` closer to holding `cells`, and return how many runs failed."""
+    """Run those of the `cells` that `root` lacks, and return how many runs failed."""
     done = stored.find(root, cells)
     old = {cell: rows.iloc[-1] for cell, rows in done.items() if is_stale(cell, rows.iloc[-1])}
     print(f"{len(done)} of {len(cells)} results are in {root}.")
@@ -48,11 +48,8 @@ def run(
             print(f"  {shlex.join(['fclkit', 'run', *job.words, '--out', str(root)])}")
         return 0
 
-    def keep(folder: Path, methods: list[str]) -> None:
-        stored.keep_notebook(folder)
-
     stored.mark(root)
-    return run_all(runs, root, size, force=True, on_stored=keep) if runs else 0
+    return run_all(runs, root, size, force=True, on_stored=lambda at, _: stored.keep_notebook(at))
 
 
 def jobs(cells: Iterable[Cell], like: stored.Found | None = None) -> list[NotebookJob]:

@@ -26,7 +26,7 @@ Found = dict[Cell, pd.DataFrame]  # a cell's rows of the runs' frame: one for ea
 def find(root: Path, cells: Iterable[Cell], any_settings: bool = False) -> Found:
     """The cells that have a result under `root`. As in the index, the first folder counts."""
     frame = collect.scan(root).frame if root.is_dir() else pd.DataFrame()
-    return {cell: frame.iloc[rows] for cell, rows in _places(frame, cells, any_settings).items()}
+    return _in_frame(frame, cells, any_settings)
 
 
 def evidence(folder: StrPath | None = None) -> Found:
@@ -35,14 +35,11 @@ def evidence(folder: StrPath | None = None) -> Found:
     for problem in problems:
         note(f"Left out: {problem}")
     whole = [not any(n.startswith("This copy of") for n in each) for each in frame.get("notes", [])]
-    frame = frame[whole]
-    return {cell: frame.iloc[rows] for cell, rows in _places(frame, grid.cells()).items()}
+    return _in_frame(frame[whole], grid.cells())
 
 
-def _places(
-    frame: pd.DataFrame, cells: Iterable[Cell], any_settings: bool = False
-) -> dict[Cell, Any]:
-    """The numbers of the rows that fill each cell.
+def _in_frame(frame: pd.DataFrame, cells: Iterable[Cell], any_settings: bool = False) -> Found:
+    """The rows that fill each cell.
 
     A cell is an identity, with parameters in place of the hashes that only the data can give.
     """
@@ -66,7 +63,7 @@ def _places(
         budget = (ROUNDS, cell.epochs) if cell.epochs else None
         key = _conditions(cell.experiment, cell.parameters), cell.method, cell.model, budget
         if key in held:
-            found[cell] = held[key]
+            found[cell] = frame.iloc[held[key]]
     return found
 
 
@@ -78,7 +75,7 @@ def _conditions(experiment: str, given: Mapping[str, Any]) -> Hashable:
 
 def planned(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """The grid in a few rows: methods share one if they are equally far."""
-    done = _places(frame, grid.cells())
+    done = _in_frame(frame, grid.cells())
 
     def progress(cells: list[Cell]) -> tuple[int | None, int, int]:
         return cells[0].epochs, sum(cell in done for cell in cells), len(cells)
