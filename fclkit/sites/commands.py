@@ -133,7 +133,7 @@ def server(
     gamma: Annotated[Text, _option("NUMBER", "The ridge penalty, or auto; at first 1.")] = None,
     standardise: Annotated[
         bool | None,
-        typer.Option(help="Free the columns of their units; at first, if they are a table's."),
+        typer.Option(help="Free the columns of their units; by default, if they have any."),
     ] = None,
     balanced: Annotated[
         bool | None, typer.Option(help="Let every class count the same, whatever its size.")

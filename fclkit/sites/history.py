@@ -62,6 +62,7 @@ class Origin(Checked):
     out: str
     whole: str  # a hash of all rows of the data, withheld ones too
     is_coarse: bool  # whether every column repeats its values, so that rows can be equal by chance
+    is_tested: bool = True  # whether it is plain, and was checked to give no row away
     is_private: bool = False  # whether it has noise, so that its rows have spent their ε
 
     @property
@@ -74,14 +75,16 @@ class Origin(Checked):
 class Rows:
     origin: Origin
     values: np.ndarray  # a hash of each row with its label
-    keys: np.ndarray  # the same, but the second of two equal rows has another
+    keys: np.ndarray  # the same, but without noise the second of two equal rows has another
     labels: np.ndarray  # as hashes
 
     @classmethod
     def of(cls, rows: np.ndarray, labels: np.ndarray, **origin: object) -> "Rows":
         values = _mixed(rows ^ labels)
         whole = sha256([np.sort(values).tobytes()]).hex()
-        return cls(Origin.checked(whole=whole, **origin), values, _numbered(values), labels)
+        # A further copy of a row may be another sample, but must not spend that row's ε again.
+        keys = values if origin["is_private"] else _numbered(values)
+        return cls(Origin.checked(whole=whole, **origin), values, keys, labels)
 
     def __getitem__(self, kept: np.ndarray) -> "Rows":
         return Rows(self.origin, self.values[kept], self.keys[kept], self.labels[kept])

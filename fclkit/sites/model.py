@@ -140,6 +140,7 @@ class Model(Contents):
     kind = "model"
     gamma: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"] = 1.0
     balanced: bool = False
+    auto_standardised: bool = False  # whether the server chose `standardise` from the sums
     ledger: list[Entry] = []
     python_signatures: list[Signature] = []  # of rows added in Python, which have no ledger entry
     unnamed_rows: Annotated[int, Field(ge=0)] = 0  # if it has `columns`: rows that came without

@@ -21,6 +21,7 @@ from fclkit.sites.leverage import Shape
 from fclkit.sites.model import FEWEST_SITES, MOST_SITES, Contents, Label, Round, Upload, Width
 
 SECRETS = "keys-1"  # the folder; 1 is the format of the files in it
+ROOM = 4  # by this factor, other sites' categories and gaps may widen a table
 Key = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -34,7 +35,7 @@ class Offer(Contents):
     labels: Annotated[list[Label], Field(min_length=1)]
     # These tell whether the total can hide a row. With noise it always can, and they are empty.
     rows: int = 0  # distinct ones
-    small_classes: dict[str, int] = Field({})  # the rows of each class that has too few by itself
+    class_rows: dict[str, int] = Field({})  # of each class, but no more than a round may need
     rare_columns: list[str] = Field([])  # the categories and marks of a gap that one row alone has
 
     @classmethod
@@ -47,11 +48,12 @@ class Offer(Contents):
             return cls(**fields)
         distinct = Counter(rows.labels[np.unique(rows.values, return_index=True)[1]].tolist())
         counts = zip(fields["labels"], history.hashes(total.labels).tolist(), strict=True)
-        needed = max(Shape.of(upload.recipe, total.width).class_rows_needed, min_rows or 1)
+        width = total.width * (ROOM if upload.columns else 1)
+        needed = max(Shape.of(upload.recipe, width).class_rows_needed, min_rows or 1)
         sizes = zip(upload.columns or [], total.diagonal.tolist(), strict=False)
         return cls(
             rows=distinct.total(),
-            small_classes={name: distinct[key] for name, key in counts if distinct[key] < needed},
+            class_rows={name: min(distinct[key], needed) for name, key in counts},
             rare_columns=[n for n, size in sizes if size == 1 and matching.is_derived(n, upload)],
             **fields,
         )
@@ -170,7 +172,7 @@ class Agreement:
         _place(offer.keys[0]).unlink(missing_ok=True)  # an abandoned round must stay incomplete
 
     def require_offered(self, now: Offer, data: str) -> None:
-        published = self.everyone[now.site].model_dump(exclude={"keys", "small_classes"})
+        published = self.everyone[now.site].model_dump(exclude={"keys", "class_rows"})
         found = now.model_dump()
         if changed := [name for name, value in published.items() if found[name] != value]:
             raise FclkitError(
@@ -185,11 +187,9 @@ class Agreement:
         if min_rows == 1 or first.privacy:
             return
         shape, rows = Shape.of(first.recipe, self.width), sum(one.rows for one in self.offers)
-        least, counts, holders = shape.class_rows_needed, Counter[str](), Counter[str]()
-        wanted = max(least, min_rows or 1)
-        for offer in self.offers:
-            counts.update({name: offer.small_classes.get(name, wanted) for name in offer.labels})
-            holders.update(offer.columns or [])
+        wanted = max(shape.class_rows_needed, min_rows or 1)
+        counts = sum((Counter(one.class_rows) for one in self.offers), Counter[str]())
+        holders = Counter(name for one in self.offers for name in one.columns or [])
         small = [label for label in self.labels if counts[label] < wanted]
         rare = [name for one in self.offers for name in one.rare_columns if holders[name] == 1]
         if rows < (needed := shape.rows_needed(len(self.labels))):
@@ -198,7 +198,9 @@ class Agreement:
                 f"{counted(self.width, 'feature')} and {counted(len(self.labels), 'class')}"
             )
         elif small:
-            cause = f"These classes have fewer than {wanted} rows at all sites: {listed(small)}"
+            cause = f"The offers show fewer than {wanted} rows in the classes {listed(small)}"
+            if min_rows:
+                cause += " (an offer counts that far only if it was made with this --min-rows)"
         elif rare:
             cause = f"Only one row at all sites has {listed(rare)}"
         else:

@@ -55,7 +55,7 @@ def select(request: Request, source: Source, abandoned: str | None = None) -> Se
     is_tested = is_guarded and not request.is_masked
     summary, notes = summed(None, is_tested), []
     require_distinct(summary.statistics.labels.tolist(), request.data)
-    rows = _identified(request, summary)
+    rows = _identified(request, summary, is_tested)
     known = [one for one in history.earlier(rows.origin) if one.origin.id != abandoned]
     overlapping = [] if request.all_new else list(filter(rows.overlaps, known))
 
@@ -85,7 +85,7 @@ def select(request: Request, source: Source, abandoned: str | None = None) -> Se
     return Selection(summary, rows[kept], overlapping, notes)
 
 
-def _identified(request: Request, summary: Summary) -> Rows:
+def _identified(request: Request, summary: Summary, is_tested: bool) -> Rows:
     # A sample spends its ε again even under another label.
     labels = np.zeros_like(summary.labels) if request.privacy else summary.labels
     return Rows.of(
@@ -95,6 +95,7 @@ def _identified(request: Request, summary: Summary) -> Rows:
         data=os.path.realpath(request.data),
         out=os.path.realpath(request.out),
         is_coarse=summary.is_coarse,
+        is_tested=is_tested,
         is_private=bool(request.privacy),
     )
 
@@ -142,8 +143,12 @@ def _require_safe_difference(
     overlapping: list[Rows],
 ) -> None:
     """This upload less an earlier one, or less all of them, is an upload too."""
-    held = [one for one in overlapping if one.origin.is_kept]
-    held = [one for one in held if one.origin.whole != rows.origin.whole]
+
+    def could_show_more(then: history.Origin) -> bool:
+        """Of two uploads of the same data, one that is masked or has all rows adds nothing."""
+        return then.whole != rows.origin.whole or (then.is_tested and rows.origin.is_tested)
+
+    held = [one for one in overlapping if one.origin.is_kept and could_show_more(one.origin)]
     shape = leverage.Shape.of(request.recipe, summary.statistics.width)
     for earlier in [[one] for one in held] + ([held] if len(held) > 1 else []):
         added = kept & ~rows.among(earlier)

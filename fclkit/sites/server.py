@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from fclkit._utils import progress
 from fclkit._utils.files import locked
 from fclkit._utils.progress import note
 from fclkit._utils.wording import counted
+from fclkit.afcl.sums import Statistics
 from fclkit.closed_form.arrangement import fingerprint
+from fclkit.closed_form.units import CONSTANT
+from fclkit.data.screening import unlike_features
 from fclkit.errors import FclkitError
 from fclkit.sites import masking, matching, removal, stored
 from fclkit.sites.ledger import Ledger
@@ -48,10 +52,41 @@ def update_model(
             raise FclkitError(
                 f"{model.recipe.name} scales its rows itself. Leave out --standardise."
             )
+        if "standardise" in settings:
+            model = model.but(auto_standardised=False)
+        elif changes:
+            model = _auto_standardised(model)
         model = model.but(privacy=_weakest(model), **settings)
         if not before or model.model_dump() != before.model_dump():
             stored.write(out, model)
     _report(f"{'Removed' if remove else 'Added'} {counted(changes, 'upload')}", out, model)
+
+
+def _auto_standardised(model: Model) -> Model:
+    """Arrays are standardised if they are unlike a backbone's features.
+
+    The total decides, anew after each change, so that no split or order of the rows matters.
+    """
+    if model.columns or model.backbone != "none" or model.recipe.step:
+        return model.but(auto_standardised=False)
+    if model.standardise is not None and not (model.standardise and model.auto_standardised):
+        return model
+    reason = _unlike_features(model.statistics)
+    if reason and not model.standardise:
+        note(f"The columns {reason}, so they are standardised. --no-standardise turns that off.")
+    return model.but(standardise=True if reason else None, auto_standardised=bool(reason))
+
+
+def _unlike_features(total: Statistics) -> str:
+    """The sums do not hold the columns' ranges, so these are estimated."""
+    rows = max(total.rows, 1)
+    means, squares = total.sums.sum(dim=0).numpy() / rows, total.diagonal.numpy() / rows
+    variances = np.where(squares - means**2 > CONSTANT * squares, squares - means**2, 0)
+    ranges = 5 * np.sqrt(variances)
+    if (total.gram >= 0).all() and (total.sums >= 0).all():
+        # A column that is mostly 0, such as a pixel at the edge, reaches at least this far.
+        ranges = np.maximum(ranges, variances / np.where(means > 0, means, 1))
+    return unlike_features(ranges, means, variances)
 
 
 def _weakest(model: Model) -> Privacy | None:

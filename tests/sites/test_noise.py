@@ -85,6 +85,8 @@ def test_a_row_spends_its_budget_once(cli):
     said = cli.ok(f"client grown.npz {PRIVATE} 1 --only-new --out b.up").stderr
     assert "Left out 200 rows" in said
     assert stored.peek("b.up")["overlaps"] == []
+    save("twice", rows=np.arange(600) % 300)
+    cli.refused(f"client twice.npz {PRIVATE} 1 --only-new --out c.up", "nothing new")
 
 
 def test_what_would_tell_of_the_rows_is_refused(cli, table, monkeypatch):

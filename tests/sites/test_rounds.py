@@ -185,11 +185,10 @@ def test_a_total_that_cannot_hide_a_row_is_refused(cli, masked, table):
 
     refused("9 distinct rows, and needs 10", each=3)
     refused("9 distinct rows", each=3, last=lambda rows: pd.concat([rows] * 5))
-    refused(
-        "fewer than 2 rows at all sites: '1'", last=lambda rows: rows.assign(label=[1] + [0] * 7)
-    )
+    refused("than 2 rows in the classes '1'", last=lambda rows: rows.assign(label=[1] + [0] * 7))
     refused("fewer than 30 rows", flags="--min-rows 30")
     line = refused("one row.*'ward=B'", last=lambda rows: rows.assign(ward=[*"BAAAAAAA"]))
+    cli.refused(f"{line} --min-rows 30", "fewer than 30 rows")  # though no offer was told of it
     cli.ok(f"{line} --min-rows 1")
 
 

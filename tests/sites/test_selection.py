@@ -78,6 +78,14 @@ def test_afcl_plus_is_judged_within_each_class(cli, table):
     cli.refused("client b.csv --method afcl-plus --out c.up", "training row 101,")
 
 
+def test_a_withheld_row_is_not_the_difference_of_two_uploads_of_one_table(cli, table):
+    cli.upload("a", pd.concat([table([0], each=20), table([1], 1, each=2)]))
+    cli.refused("client a.csv --min-rows 5 --withhold --out b.up", "a.up in 2 rows.*subtracting")
+    Path("a.up").unlink()
+    cli.ok("client a.csv --min-rows 5 --withhold --out b.up")
+    cli.refused("client a.csv --out a.up", "b.up in 2 rows.*subtracting")
+
+
 def test_withholding_goes_on_until_nothing_shows(cli, table):
     rows = table([0, 1], each=20).assign(flag=0, ward="A")
     rows.loc[0, "ward"] = "secret"

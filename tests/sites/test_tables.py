@@ -6,9 +6,11 @@ import pytest
 from sklearn import datasets
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from fclkit import AFCL
 
 
 def federated(cli, name, sites, new, options=""):
@@ -35,6 +37,39 @@ def test_three_sites_predict_as_one_whatever_the_units(cli, name, method):
     if method == "afcl":
         oracle = make_pipeline(StandardScaler(), RidgeClassifier()).fit(x, y)
         assert expected == oracle.predict(x).astype(str).tolist()
+
+
+def arrays(cli, x, y, **parts):
+    for name, rows in parts.items():
+        np.savez(name, train_x=x[rows], train_y=y[rows])
+        cli.ok(f"client {name}.npz --min-rows 1 --out {name}.up")
+
+
+@pytest.mark.parametrize(("name", "unit"), [("iris", 0.01), ("iris", 1), ("breast_cancer", 1)])
+def test_arrays_of_measurements_are_standardised_unless_the_server_says_no(cli, name, unit):
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    arrays(cli, x * unit, y, a=y == 0, b=y > 0)
+    assert "they are standardised" in cli.ok("server a.up b.up --out model").stderr
+    expected = make_pipeline(StandardScaler(), RidgeClassifier()).fit(x, y).predict(x)
+    np.savez("new", train_x=x * unit)
+    assert cli.ok("predict model new.npz").stdout.split()[1:] == expected.astype(str).tolist()
+    cli.ok("server a.up --no-standardise --out plain")
+    cli.ok("server b.up --out plain")
+    assert AFCL.load("plain").standardise is False
+
+
+def test_features_keep_the_papers_model_whatever_came_before(cli):
+    x, y = datasets.load_digits(return_X_y=True)  # some of whose pixels are nearly always 0
+    x[:20] /= 1e4
+    arrays(cli, x, y, faint=slice(20), rest=slice(20, None))
+    assert "on standardised" in cli.ok("server faint.up --out model").stderr
+    cli.ok("server rest.up --out model")
+    oracle = Ridge(fit_intercept=False).fit(x, np.eye(10)[y])
+    np.testing.assert_allclose(AFCL.load("model").coef_, oracle.coef_, atol=1e-8)
+    assert "on standardised" in cli.ok("server --remove rest.up --out model").stderr
+    assert "on standardised" in cli.ok("server rest.up --standardise --out model").stderr
+    cli.ok("server --remove faint.up --out model")
+    assert AFCL.load("model").standardise
 
 
 def patients(count, seed, wards, gaps):
