@@ -1,5 +1,8 @@
 """`run(on_upload=, on_round=)`."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -80,3 +83,11 @@ def test_on_round_hears_of_every_round_when_it_is_resumed_or_cached(scenario):
 def test_a_hook_must_be_a_function(scenario):
     with pytest.raises(FclkitError, match="on_round must be a function"):
         run(scenario, on_round="wandb")
+
+
+def test_the_manuals_example_prints_each_round(capsys):
+    page = (Path(__file__).parents[2] / "docs" / "library.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"### Hooks.*?```python\n(.*?)```", page, flags=re.DOTALL)
+    scenario = Scenario.si_blurry(fclkit.load("digits", per_class=10), tasks=2, clients=2)
+    exec(example, {"fclkit": fclkit, "scenario": scenario})
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list("123456")

@@ -47,7 +47,9 @@ def test_the_class_incremental_run():
 def test_the_methods_memory_helps_in_both_scenarios(digits, split):
     def result(memory):
         settings = {"MyMethod": {"memory": memory}}
-        run = fclkit.run(split(digits), "my_file.py:MyMethod", settings=settings, budget=(2, 3))
+        run = fclkit.run(
+            split(digits), "my_file.py:MyMethod", settings=settings, budget=(2, 3), trials=0
+        )
         return run.results["Replay"]
 
     without, replaying = result(0), result(50)
