@@ -12,7 +12,7 @@ import site
 import sys
 import sysconfig
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
@@ -37,6 +37,7 @@ PLAIN = (type(None), bool, int, float, complex, str, bytes)
 MADE_BY_PYTHON = 1 << 9  # the flag of a class that is not compiled into the interpreter
 READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD")
+GROWS = ("append", "extend", "add", "update")
 
 
 def code_digest(root: Any, home: str = "") -> str:
@@ -49,6 +50,22 @@ def code_digest(root: Any, home: str = "") -> str:
     while walk.waiting:
         parts.append(walk.refer(walk.contents(walk.waiting.popleft())))
     return digest(parts)[:16]
+
+
+def written_by(cls: type, methods: Iterable[str]) -> set[str]:
+    """The attributes that these methods assign or add to, themselves or through other methods."""
+    written, waiting = set(), list(methods)
+    for name in waiting:
+        for member in (inspect.unwrap(vars(base).get(name)) for base in cls.__mro__):  # type: ignore[arg-type]
+            steps = _instructions(member.__code__) if isinstance(member, FunctionType) else ()
+            for step, after in pairwise(steps):
+                if step.opname == "STORE_ATTR" or (
+                    step.opname in LOOKUPS and after.argval in GROWS
+                ):
+                    written.add(step.argval)
+                elif step.opname in LOOKUPS and step.argval not in (*waiting, "__init__"):
+                    waiting.append(step.argval)
+    return written
 
 
 class _Walk:
@@ -123,12 +140,20 @@ class _Walk:
         from_exec = cls.__module__ == "builtins" and cls.__flags__ & MADE_BY_PYTHON
         if self.is_library(scope) and not from_exec:
             return cls.__module__.partition(".")[0], cls.__qualname__
-        return cls.__bases__, *(
-            (name, member)
-            for name, member in sorted(vars(cls).items())
-            # Python, abc and typing keep their own books in a class, and write in them later.
-            if self.is_users(member) or not name.startswith(("__", "_abc_", "_is_protocol"))
-            if not _repeats_a_base(cls, name, member)  # cloudpickle drops those
+        defaults = ()
+        with suppress(ValueError, TypeError):  # pydantic takes its fields' defaults off the class
+            defaults = tuple(each.default for each in inspect.signature(cls).parameters.values())
+        return (
+            cls.__bases__,
+            type(cls),
+            defaults,
+            *(
+                (name, member)
+                for name, member in sorted(vars(cls).items())
+                # Python, abc and typing keep their own books in a class, and write in them later.
+                if self.is_users(member) or not name.startswith(("__", "_abc_", "_is_protocol"))
+                if not _repeats_a_base(cls, name, member)  # cloudpickle drops those
+            ),
         )
 
     def is_users(self, member: Any) -> bool:
@@ -144,7 +169,7 @@ class _Walk:
                 cells[name] = cell.cell_contents
         if self.is_library(scope):
             inner = vars(function).get("__wrapped__") or tuple(cells.values())
-            return code.co_qualname, inner
+            return code.co_qualname, inner, vars(function).get("registry")  # of singledispatch
         steps = list(_instructions(code))
         names = {step.argval for step in steps if step.opcode in dis.hasname}
         asked = defaultdict(set)  # by variable: its attributes, with None if it is used whole
@@ -157,6 +182,10 @@ class _Walk:
             for name in sorted(asked.keys() & values.keys())
             if asked[name] != {"append"}  # a log, on which no result depends
         ]
+        used += [item for item in sorted(vars(function).items()) if not item[0].startswith("__")]
+        if names & {"environ", "getenv"}:
+            texts = {step.argval for step in steps if isinstance(step.argval, str)}
+            used += [(name, os.environ[name]) for name in sorted(texts & os.environ.keys())]
         imported = (self.module(each, names) for each in self.imports(steps, scope))
         return code, function.__defaults__, function.__kwdefaults__, *used, *imported
 

@@ -5,7 +5,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 from typing import Any
+
+import numpy as np
+import torch
 
 from fclkit import catalog
 from fclkit._utils.checks import check
@@ -13,10 +17,15 @@ from fclkit._utils.digests import digest, sha256
 from fclkit.data import images
 from fclkit.data.dataset import Dataset
 from fclkit.errors import FclkitError
-from fclkit.experiment.code import code_digest
+from fclkit.experiment.code import code_digest, written_by
 from fclkit.experiment.identity import Identity, split_of
 from fclkit.experiment.trial import Shared, Trial
 from fclkit.method import trait
+
+RANDOM = (
+    *(torch.Tensor, torch.nn.Module, torch.optim.Optimizer, torch.Generator),
+    *(np.ndarray, np.random.Generator, np.random.RandomState, Random),
+)
 
 
 def prepare(spec: Any, given: dict[str, Any], shared: Shared) -> Trial:
@@ -131,6 +140,8 @@ def _fixed(
         constants = {k: getattr(cls, k) for k in held if getattr(cls, k, None) is not None}
         arguments = catalog.arguments(method) | {name: held[name] for name in constants}
         defaults = constants | defaults
+        if others := _configuration(method, arguments):
+            fixed["attributes"] = code_digest(others)[:8]
     for name, value in arguments.items():
         hashed = code_digest(value)
         is_changed = name in searchable or hashed != code_digest(defaults.get(name, ...))
@@ -142,6 +153,20 @@ def _fixed(
     if (hook := shared.on_upload) and not trait(method, "pooled"):
         fixed["on_upload"] = f"{getattr(hook, '__name__', 'hook')} {code_digest(hook)}"
     return fixed
+
+
+def _configuration(method: Any, known: dict[str, Any]) -> list[tuple[str, Any]]:
+    """What else a built object was set up with, as by `self.cfg = config`.
+
+    What it learns is left out, and so is what may be drawn at random, such as a network. Seeds of
+    one object, or of objects that were built alike, thus stay repeats.
+    """
+    learned = written_by(type(method), catalog.REQUIRED)
+    return [
+        (name, value)
+        for name, value in sorted(getattr(method, "__dict__", {}).items())
+        if name not in known and name not in learned and not isinstance(value, RANDOM)
+    ]
 
 
 def _users_name(method: Any, key: str) -> str:

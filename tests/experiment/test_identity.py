@@ -181,6 +181,37 @@ def test_an_attribute_that_is_set_on_a_built_object_misses_the_cache(scenario):
     assert [run.results["Mine"]["identity"]["settings"] for run in runs] == [{}, {"powers": [5]}]
 
 
+def test_built_objects_differ_by_how_they_were_set_up_and_not_by_what_they_learned(scenario):
+    more = """
+    def __init__(self, config):
+        self.cfg, self.net, self.losses, self.count = config, torch.nn.Linear(1, 1), [], None
+    def server_step(self, uploads, round):
+        self.losses.append(1)
+"""
+    method = typed(SOURCE + more)
+    first, twin, other, changed = (method({"step": step}) for step in (1, 1, 2, 1))
+    changed.shift = 1
+    found = [identity(scenario, each)["settings"] for each in (first, first, twin, other, changed)]
+    assert found[0] == found[1] == found[2]
+    assert len(set(map(str, found))) == 3
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import pydantic\nclass C(pydantic.BaseModel): k: int = {}\ndef answer(): return C().k",
+        "class M(type): k = {}\nclass C(metaclass=M): pass\ndef answer(): return C.k",
+        "def answer(): return answer.k\nanswer.k = {}",
+        "answer = functools.singledispatch(answer)\nanswer.register(int, lambda depth: {})",
+        "import os\nos.environ['STEP'] = '{}'\ndef answer(): return os.getenv('STEP')",
+    ],
+)
+def test_values_that_are_kept_in_odd_places_count_too(source, monkeypatch):
+    monkeypatch.setenv("STEP", "")
+    first, again, other = (code_digest(typed(SOURCE + source.format(k))) for k in (1, 1, 2))
+    assert first == again != other
+
+
 def test_a_notebooks_parameters_count_only_as_far_as_the_method_reads_them():
     def code(use, **values):
         source = f"{SOURCE}import types\np = types.SimpleNamespace(**{values})\n"
