@@ -12,8 +12,8 @@ from torch.nn.functional import avg_pool2d
 from fclkit._utils import devices
 from fclkit._utils.digests import sha256
 from fclkit.data import feeding
+from fclkit.data.backbones import onednn, speedups
 from fclkit.data.backbones.preprocessing import preprocessor
-from fclkit.data.backbones.speedups import fold_batch_norms, use_winograd
 from fclkit.data.backbones.transformer import Pretrained, weights_hash
 from fclkit.data.images import Item
 from fclkit.data.options import Preprocessing
@@ -108,11 +108,22 @@ class Network:
 
     @cached_property
     def _tuned(self) -> nn.Module:
-        if isinstance(self._model, ResNet):
-            fold_batch_norms(self._model)
-            if self._device.type == "cpu" and self._precision == "float32":
-                use_winograd(self._model)
-        return self._model.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = self._model
+        in_onednn = self._device.type == "cpu" and onednn.supports(self._precision)
+        if isinstance(model, ResNet):
+            speedups.fold_batch_norms(model)
+            # oneDNN's ReLU turns NaN into 0, which would hide broken weights from our check.
+            if in_onednn and all(weight.isfinite().all() for weight in model.parameters()):
+                speedups.use_onednn(model, self._precision)
+                speedups.fuse_relus(model)
+        elif isinstance(model, ClassToken):
+            if in_onednn:
+                speedups.use_onednn(model, self._precision)
+                speedups.fuse_gelus(model)
+            if in_onednn and self._precision == "bfloat16":
+                speedups.use_plain_attention(model.model)
+            speedups.finish_class_token_alone(model)
+        return model.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def extract(self, items: list[Item], blocks: bool = False) -> dict[str, np.ndarray]:
         """`pooled` features and, if asked for, the `blocks` of the same pass."""

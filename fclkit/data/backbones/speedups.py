@@ -1,11 +1,15 @@
 """Rewrites that make a frozen network faster, and change its output by rounding alone."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from fclkit.data.backbones.onednn import Convolution, Dense
+from fclkit.data.backbones.transformer import import_transformers
+from fclkit.data.backbones.winograd import Winograd
 
 
 def fold_batch_norms(resnet: nn.Module) -> None:
@@ -18,73 +22,84 @@ def fold_batch_norms(resnet: nn.Module) -> None:
                 setattr(parent, second, nn.Identity())
 
 
-def use_winograd(resnet: nn.Module) -> None:
-    """Replace the convolutions that `Winograd` does faster on a CPU."""
-    for parent in list(resnet.modules()):
-        for name, conv in list(parent.named_children()):
-            if type(conv) is nn.Conv2d and Winograd.suits(conv):
-                setattr(parent, name, Winograd(conv))
+def finish_class_token_alone(transformer: nn.Module) -> None:
+    """Skip the other tokens in the last three dense layers, which follow the last attention.
 
-
-def use_onednn(model: nn.Module) -> None:
-    """Run the dense layers in oneDNN, which is nearly twice as fast as MKL on AMD's processors."""
-    if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
-        for parent in list(model.modules()):
-            for name, dense in list(parent.named_children()):
-                if type(dense) is nn.Linear:
-                    setattr(parent, name, OneDnnLinear(dense))
-
-
-class OneDnnLinear(nn.Module):
-    def __init__(self, dense: nn.Linear) -> None:
-        super().__init__()
-        self.weight = dense.weight.detach().to_mkldnn()
-        self.bias = None if dense.bias is None else dense.bias.detach().to_mkldnn()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x.to_mkldnn(), self.weight, self.bias).to_dense()
-
-
-def _evaluation(terms: int) -> Tensor:
-    """(6, terms): a polynomial's values at five points that keep rounding low, and at infinity."""
-    points = torch.tensor([0, 0.625, -0.625, 1.5, -1.5], dtype=torch.float64)
-    return torch.cat([torch.vander(points, terms, increasing=True), torch.eye(terms)[-1:]])
-
-
-class Winograd(nn.Module):
-    """A 3 × 3 convolution with 36 products for each 4 × 4 tile of output, in place of 144.
-
-    This is F(4 × 4, 3 × 3) of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
+    The residual connections broadcast that one row, so the other tokens come out wrong.
     """
+    denses = [layer for layer in transformer.modules() if type(layer) in (nn.Linear, Dense)]
+    for dense in denses[-3:]:
+        dense.register_forward_pre_hook(lambda _, given: given[0][:, :1])
 
-    @staticmethod
-    def suits(conv: nn.Conv2d) -> bool:
-        # With fewer channels, the transforms cost more than they save.
-        return (
-            min(conv.in_channels, conv.out_channels) >= 128
-            and conv.kernel_size == (3, 3)
-            and conv.stride == conv.padding == conv.dilation == (1, 1)
-            and conv.groups == 1
-        )
 
-    def __init__(self, conv: nn.Conv2d) -> None:
-        super().__init__()
-        inward, outward, kernel = _evaluation(6).inverse().T, _evaluation(4).T, _evaluation(3)
-        self.inward, self.outward, kernel = (
-            torch.kron(side.contiguous(), side.contiguous()).float()
-            for side in (inward, outward, kernel)
-        )
-        taps = conv.weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
-        self.weight = (kernel @ taps).view(36, conv.in_channels, conv.out_channels)
-        self.bias = 0.0 if conv.bias is None else conv.bias.detach()
+def use_onednn(model: nn.Module, precision: str) -> None:
+    """Replace the dense layers and the convolutions, in a model that only calls them."""
+    for parent in list(model.modules()):
+        for name, layer in list(parent.named_children()):
+            if type(layer) is nn.Linear:
+                setattr(parent, name, Dense(*_tensors(layer, precision)))
+            elif type(layer) is nn.Conv2d:
+                setattr(parent, name, _convolution(layer, precision))
+
+
+def _convolution(conv: Any, precision: str) -> nn.Module:
+    if precision == "float32" and Winograd.suits(conv):  # bfloat16 is too coarse for it
+        return Winograd(conv)
+    geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+    return Convolution(*_tensors(conv, precision), *geometry)
+
+
+def _tensors(layer: Any, precision: str) -> tuple[Tensor, Tensor | None]:
+    dtype, bias = getattr(torch, precision), layer.bias
+    return layer.weight.detach().to(dtype), None if bias is None else bias.detach().to(dtype)
+
+
+def fuse_relus(resnet: Any) -> None:
+    """Have the first convolution of the stem and of each block apply the ReLU that follows it."""
+    for parent in list(resnet.modules()):
+        kinds = [type(getattr(parent, name, None)) for name in ("conv1", "bn1", "act1")]
+        if kinds == [Convolution, nn.Identity, nn.ReLU]:
+            parent.conv1.activation, parent.act1 = "relu", nn.Identity()
+            if type(getattr(parent, "maxpool", None)) is nn.MaxPool2d:
+                parent.maxpool = MaxPool()
+
+
+class MaxPool(nn.Module):
+    """A ResNet's `MaxPool2d(3, 2, 1)` after a ReLU, without the indices that torch works out."""
 
     def forward(self, x: Tensor) -> Tensor:
-        count, channels, height, width = x.shape
-        padded = pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1 + -width % 4, 1, 1 + -height % 4))
-        tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4)  # (count, down, across, channels, 6, 6)
-        down, across = tiles.shape[1:3]
-        values = self.inward @ tiles.permute(4, 5, 0, 1, 2, 3).reshape(36, -1)
-        products = values.view(36, -1, channels) @ self.weight
-        out = (self.outward @ products.view(36, -1)).view(4, 4, count, down, across, -1)
-        out = out.permute(2, 3, 0, 4, 1, 5).reshape(count, 4 * down, 4 * across, -1)
-        return (out[:, :height, :width] + self.bias).permute(0, 3, 1, 2)
+        # Floats that are not negative sort as their bits do, and bfloat16 has no fast maximum.
+        bits = x.view(torch.int16 if x.dtype == torch.bfloat16 else torch.int32)
+        for _ in ("rows", "columns"):
+            odd, bits = bits[:, :, 1::2], bits[:, :, ::2].clone()
+            for even in (bits[:, :, : odd.shape[2]], bits[:, :, 1:]):
+                torch.maximum(even, odd[:, :, : even.shape[2]], out=even)
+            bits = bits.mT
+        return bits.view(x.dtype)
+
+
+def fuse_gelus(transformer: nn.Module) -> None:
+    """Have the first dense layer of each MLP apply the GELU that follows it."""
+    for parent in list(transformer.modules()):
+        denses = [child for child in parent.children() if type(child) is Dense]
+        for name, child in list(parent.named_children()):
+            if denses and type(child).__name__ == "GELUActivation":
+                denses[0].activation = "gelu"
+                setattr(parent, name, nn.Identity())
+
+
+def use_plain_attention(transformer: Any) -> None:
+    """In bfloat16 on a CPU, torch's fused attention takes twice as long as oneDNN's products."""
+    import_transformers().AttentionInterface.register("fclkit", _attention)
+    transformer.config._attn_implementation = "fclkit"
+
+
+def _attention(
+    _layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, _mask: None, **how: Any
+) -> tuple[Tensor, None]:
+    """An image at a time, so that its scores stay in the processor's cache."""
+    out = torch.empty_like(query)  # (images, heads, tokens, width)
+    for q, k, v, image in zip(query, key, value, out, strict=True):
+        scores = q.contiguous().mul_(how["scaling"]) @ k.contiguous().mT
+        image.copy_(scores.softmax(-1) @ v.contiguous())
+    return out.transpose(1, 2), None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fclkit._utils import devices
 from fclkit._utils.digests import digest
-from fclkit.data.backbones import transformer
+from fclkit.data.backbones import onednn, transformer
 from fclkit.data.backbones.checkpoints import MINILM, is_for_text, is_on_hub
 from fclkit.data.backbones.speedups import use_onednn
 from fclkit.errors import FclkitError
@@ -67,8 +67,8 @@ class Encoder:
         }
         if precision != "float32":
             self.description["precision"] = precision
-        elif self._device.type == "cpu":
-            use_onednn(model)
+        elif self._device.type == "cpu" and onednn.supports(precision):
+            use_onednn(model, precision)
         self._model = model.to(self._device)
 
     def count_cut(self, sentences: list[str]) -> int:
