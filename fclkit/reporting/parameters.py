@@ -162,6 +162,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "domain_order": None,
         **ClientOptions().model_dump(),
     },
+    "shifts": {"seed": 0, "device": "auto"},
 }
 
 
