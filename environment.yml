@@ -42,6 +42,7 @@ dependencies:
   - scikit-learn>=1.6
   - scipy>=1.13
   - seaborn-base>=0.13
+  - threadpoolctl>=3.5
   - timm>=1.0.15
   - torchvision>=0.19
   - tqdm>=4.66

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 import fclkit
+from fclkit._utils import devices
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -22,18 +23,9 @@ def environment(device: torch.device) -> dict[str, Any]:
         "numpy": version("numpy"),
         "system": platform.system(),
         "device": device.type,
-        "hardware": hardware(device),
+        "hardware": devices.hardware(device),
         "threads": torch.get_num_threads(),
     }
-
-
-def hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    cpuinfo = Path("/proc/cpuinfo")  # platform.processor() is blank on Linux
-    lines = cpuinfo.read_text(encoding="utf-8").splitlines() if cpuinfo.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor() or platform.machine())
 
 
 def _commit() -> str | None:

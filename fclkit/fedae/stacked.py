@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from fclkit._utils import devices
 from fclkit._utils.adam import adam_step
 from fclkit.errors import FclkitError
 from fclkit.fedae.training import NOISE_STEPS, PADDING, Draws, Hyperparameters, Student
@@ -15,6 +17,8 @@ from fclkit.fedae.vae import PRIOR_WEIGHT, VAE, consensus
 from fclkit.fedae.workers import in_stacks
 
 CPU_ROWS, CARD_ROWS = 256, 2048  # scored at a time
+# torch's MKL runs at half of NumPy's speed on AMD's processors, and beats it on Intel's.
+IN_NUMPY = "AMD" in devices.hardware(torch.device("cpu"))
 
 _tanh_backward = torch.ops.aten.tanh_backward.default
 _sigmoid_backward = torch.ops.aten.sigmoid_backward.default
@@ -129,9 +133,17 @@ def _schedule(students: Sequence[Student], draws: Sequence[Draws]) -> tuple[Tens
     return batches.clamp(min=0) + (sizes.cumsum(0) - sizes)[:, None], shares[:, :, None]
 
 
+def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    if not (IN_NUMPY and a.is_cpu):
+        return torch.bmm(a, b, out=out)
+    with np.errstate(all="ignore"):  # a loss that is not finite gets its own message
+        into = None if out is None else out.numpy()
+        return torch.from_numpy(np.matmul(a.numpy(), b.numpy(), out=into))
+
+
 def _tanh_layer(bias: Tensor, matrix: Tensor, x: Tensor) -> Tensor:
     """As tanh(a) = 2 sigmoid(2a) − 1, since a CPU's sigmoid is three times as fast."""
-    return torch.baddbmm(bias, matrix, x, beta=2, alpha=2).sigmoid_().mul_(2).sub_(1)
+    return product(matrix, x).add_(bias).mul_(2).sigmoid_().mul_(2).sub_(1)
 
 
 def _gradients(
@@ -147,23 +159,23 @@ def _gradients(
     x, precision, pull, weight = rows.mT.contiguous().split([width, latent, latent, 1], dim=1)
 
     encoded = _tanh_layer(b1, w1, x)
-    mean, log_variance = torch.baddbmm(b2, w2, encoded).chunk(2, dim=1)
+    mean, log_variance = product(w2, encoded).add_(b2).chunk(2, dim=1)
     deviation = log_variance.mul_(0.5).exp_()
     jitter = deviation * noise
     z = mean + jitter
     decoded = _tanh_layer(b3, w3, z)
-    output = torch.baddbmm(b4, w4, decoded).sigmoid_()
+    output = product(w4, decoded).add_(b4).sigmoid_()
 
     # d1 to d4 are the gradients in the four layers' outputs, before their activations.
     d4 = _sigmoid_backward((output - x).mul_(2 * share), output)
-    d3 = _tanh_backward(torch.bmm(w4.mT, d4), decoded)
-    dz = torch.bmm(w3.mT, d3)
+    d3 = _tanh_backward(product(w4.mT, d4), decoded)
+    dz = product(w3.mT, d3)
     d_mean = torch.addcmul(dz, (precision * mean).sub_(pull), share)
     excess = deviation.square_().mul_(precision).sub_(weight)
     d_log_variance = jitter.mul_(dz).addcmul_(excess, share).mul_(0.5)
     d2 = torch.cat([d_mean, d_log_variance], dim=1)
-    d1 = _tanh_backward(torch.bmm(w2.mT, d2), encoded)
+    d1 = _tanh_backward(product(w2.mT, d2), encoded)
 
     for layer, (delta, inputs) in enumerate([(d1, x), (d2, encoded), (d3, z), (d4, decoded)]):
-        torch.bmm(delta, inputs.mT, out=gradients[2 * layer])
+        product(delta, inputs.mT, out=gradients[2 * layer])
         torch.sum(delta, dim=2, keepdim=True, out=gradients[2 * layer + 1])

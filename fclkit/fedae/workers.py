@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from fclkit._utils.threads import restore_threads
 from fclkit.errors import FclkitError
@@ -31,8 +32,9 @@ def in_stacks(
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=_prepare_thread)
     try:
-        futures = [pool.submit(_shrinking, work, stack) for stack in stacks]
-        return [result for future in futures for result in future.result()]
+        with threadpool_limits(1, "blas"):  # NumPy's
+            futures = [pool.submit(_shrinking, work, stack) for stack in stacks]
+            return [result for future in futures for result in future.result()]
     finally:
         pool.shutdown(cancel_futures=True)
         restore_threads(threads)

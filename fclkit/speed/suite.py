@@ -11,7 +11,6 @@ from fclkit._utils import devices
 from fclkit._utils.wording import machine
 from fclkit.data.dataset import Dataset
 from fclkit.estimator import AFCL
-from fclkit.experiment import provenance
 from fclkit.experiment.running import named_budget
 from fclkit.speed import contests
 from fclkit.speed.timing import race
@@ -48,7 +47,7 @@ class Suite:
 
     @property
     def machine(self) -> str:
-        return machine(provenance.hardware(self.device), self.device.type, torch.get_num_threads())
+        return machine(devices.hardware(self.device), self.device.type, torch.get_num_threads())
 
     def solvers(self) -> pd.DataFrame:
         return self._solve(self.data.train_x, self.data.train_y, CLIENTS, self.sizes.repeats)

@@ -47,8 +47,10 @@ def assert_follows_the_plain_loop(students, hyper, tolerance=1e-11):
     )
 
 
+@pytest.mark.parametrize("in_numpy", [False, True])
 @pytest.mark.parametrize("epochs", [1, 2, 3, 7, 17])
-def test_a_ragged_stack_follows_separate_training_step_for_step(epochs):
+def test_a_ragged_stack_follows_separate_training_step_for_step(epochs, in_numpy, monkeypatch):
+    monkeypatch.setattr(stacked, "IN_NUMPY", in_numpy)
     assert_follows_the_plain_loop(make_students(RAGGED), Hyperparameters(epochs, distillation=0.3))
 
 
@@ -162,7 +164,8 @@ def assert_replays_as_it_steps(record, device):
     torch.testing.assert_close(trained(record), trained(lambda step: step() or step))
 
 
-def test_a_step_can_be_recorded_once_and_replayed():
+def test_a_step_can_be_recorded_once_and_replayed(monkeypatch):
+    monkeypatch.setattr(stacked, "IN_NUMPY", False)  # as on a card
     # Tracing takes the first step, and refuses any read of a tensor's value.
     assert_replays_as_it_steps(lambda step: make_fx(step)(), "cpu")
 
