@@ -26,7 +26,7 @@ from fclkit.data.screening import for_experiment
 from fclkit.errors import FclkitError, unknown
 from fclkit.reporting.inputs import check_devices
 from fclkit.reporting.notebooks import assignments
-from fclkit.reporting.parameters import DEFAULTS, READING, TYPES, types_of
+from fclkit.reporting.parameters import DEFAULTS, KNOWN, READING, TYPES, types_of
 from fclkit.reporting.parameters import check as check_parameters
 from fclkit.workbook.saving import save
 
@@ -91,7 +91,8 @@ def parameters_of(notebook: str, scope: dict[str, Any]) -> SimpleNamespace:
     Those that are not set take their defaults. The variables of the last run are dropped, so that
     no cell can show an old result after this one, or a later one, has refused its input.
     """
-    if kernel := getattr(get_ipython(), "kernel", None):
+    shell = get_ipython()
+    if kernel := getattr(shell, "kernel", None):
         # After an error, "Run All" skips only the cells that have reached the kernel by then.
         kernel.stop_on_error_timeout = 1.0
     defaults = DEFAULTS[notebook] | {"output_dir": None}
@@ -104,17 +105,21 @@ def parameters_of(notebook: str, scope: dict[str, Any]) -> SimpleNamespace:
                 name[0] == "_" or isinstance(scope.get(name), ModuleType | FunctionType | type)
             ):
                 scope.pop(name, None)
-    if "output_dir" not in given:
+    if "output_dir" not in given or not getattr(shell, "last_execution_succeeded", True):
         raise FclkitError(
-            "The parameters cell has not run to its last line, which sets output_dir. "
-            "Mend it if it shows an error, and run it and all cells below it."
+            "The parameters cell has not just run to its end. Mend it if it shows an error, keep "
+            "its line that sets output_dir, and run it and all cells below it."
         )
     for name in _undeclared(defaults):
         raise unknown("parameter", name, defaults)
-    # The cell may also hold variables of the user's own, so only a near miss is refused.
+    # The cell may also hold variables of the user's own, unless they would pass for parameters.
+    parameter_names = {*KNOWN, "methods", "settings"}
     for name in cell:
-        if name not in defaults and get_close_matches(name, defaults, cutoff=0.8):
-            raise unknown("parameter", name, defaults)
+        if name not in defaults and (
+            name in parameter_names or get_close_matches(name, defaults, cutoff=0.8)
+        ):
+            error = unknown("parameter", name, defaults)
+            raise FclkitError(f"{error} If it is a variable of your own, rename it.")
     return _checked(defaults | given, types_of(notebook), scope)
 
 

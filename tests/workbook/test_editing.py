@@ -29,7 +29,12 @@ TRY_IT = {
     "speed": [("plots.style()", "import torch; torch.set_num_threads(1)")],
     "published": ['precision = "bfloat16"'],
     "bench": ["alpha = 0.05"],
+    "privacy": ["clients = 40"],
+    "shifts": [("usual = run_both(", 'fclkit.run(by_domain(), "fecam")\nusual = run_both(')],
 }
+# Every method still runs, but only briefly, since nbval trains them in full.
+BRIEFLY = dict.fromkeys(["afcl", "fedae", "bench"], ("rounds = 1", "epochs = 1", "trials = 0"))
+BRIEFLY["shifts"] = ("seed = 1", ('budget="full"', "budget=(1, 1)"))
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +68,7 @@ def execute(project):
         text = "".join(next(iter(each.values()), "") for each in data)
         return SimpleNamespace(text=text, error=reply["content"].get("evalue"))
 
+    run("%xmode Minimal")  # tracebacks are slow to make
     # nbval does the drawing.
     run("import matplotlib.pyplot as plt, fclkit; plt.show = lambda c=plt.close: c('all')")
     assert run("print(fclkit.__file__)").text.startswith(str(project))
@@ -114,7 +120,7 @@ def test_each_notebook_runs_as_its_try_it_says_and_no_verdict_moves(lab, execute
     before, shown = verdicts_and_plan(lab, execute), {}
     for name, edits in TRY_IT.items():
         execute("%reset -f")
-        lab.save(name, *edits)
+        lab.save(name, *edits, *BRIEFLY.get(name, ()))
         ran = shown[name] = lab.run_all(name)
         assert not ran.errors, name
         advice = nbformat.read(notebooks.workbook()[name], 4).cells[-1].source
@@ -126,13 +132,14 @@ def test_each_notebook_runs_as_its_try_it_says_and_no_verdict_moves(lab, execute
     assert "**holds**" in before[0]
 
 
-def test_a_cell_with_an_open_bracket_shows_no_result_and_runs_once_it_is_mended(lab):
+def test_a_broken_parameters_cell_shows_no_result_and_runs_once_it_is_mended(lab):
     lab.save("start")
     assert "%" in (first := lab.run_all("start")).text
-    lab.save("start", "tasks = (3")
-    broken = lab.run_all("start")
-    assert "has not run to its last line" in broken.errors[1]
-    assert "%" not in broken.text
+    for edit in ("tasks = (3", ("if anywhere", "\nmissing = indicate")):  # that one fails last
+        lab.save("start", edit)
+        broken = lab.run_all("start")
+        assert "has not just run to its end" in broken.errors[1]
+        assert "%" not in broken.text
     lab.save("start")
     assert lab.run_all("start") == first
 
@@ -143,6 +150,7 @@ def test_a_cell_with_an_open_bracket_shows_no_result_and_runs_once_it_is_mended(
         ("afcl", "alpha = -2", "alpha must be greater than 0"),
         ("afcl", "aplha = 2", "Did you mean 'alpha'"),
         ("afcl", "tasks = 50", "tasks"),  # which only the data can refuse
+        ("start", "alpha = 2", "Unknown parameter 'alpha'"),  # which only other notebooks take
         ("your_data", 'dataset = "missing.csv"', "missing.csv"),
     ],
 )
