@@ -11,6 +11,7 @@ Examples
 >>> workbook.save("mine", p, run)
 """
 
+import re
 from collections.abc import Collection
 from difflib import get_close_matches
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -95,16 +96,11 @@ def parameters_of(notebook: str, scope: dict[str, Any]) -> SimpleNamespace:
     if kernel := getattr(shell, "kernel", None):
         # After an error, "Run All" skips only the cells that have reached the kernel by then.
         kernel.stop_on_error_timeout = 1.0
+        shell.events.register("post_run_cell", _after_cell)
     defaults = DEFAULTS[notebook] | {"output_dir": None}
     given = {name: scope.pop(name) for name in defaults if name in scope}
     cell = next((names for names in map(_assigned, _history()[::-1]) if "output_dir" in names), [])
-    if isinstance(last := scope.pop("p", None), Parameters):
-        for name in (last._made or scope.keys() - last._before) - {*cell}:
-            # IPython's own variables, imports and definitions hold no result.
-            if not (
-                name[0] == "_" or isinstance(scope.get(name), ModuleType | FunctionType | type)
-            ):
-                scope.pop(name, None)
+    _forget_run(scope, but=cell)
     if "output_dir" not in given or not getattr(shell, "last_execution_succeeded", True):
         raise FclkitError(
             "The parameters cell has not just run to its end. Mend it if it shows an error, keep "
@@ -121,6 +117,25 @@ def parameters_of(notebook: str, scope: dict[str, Any]) -> SimpleNamespace:
             error = unknown("parameter", name, defaults)
             raise FclkitError(f"{error} If it is a variable of your own, rename it.")
     return _checked(defaults | given, types_of(notebook), scope)
+
+
+def _after_cell(result: Any) -> None:
+    """If the parameters cell fails, "Run All" may skip the set-up and yet run some later cells."""
+    if result and not result.success and re.search(r"(?m)^output_dir *=", result.info.raw_cell):
+        scope = get_ipython().user_ns
+        _forget_run(scope)
+        for name in _assigned(result.info.raw_cell):
+            scope.pop(name, None)
+
+
+def _forget_run(scope: dict[str, Any], but: Collection[str] = ()) -> None:
+    if isinstance(last := scope.pop("p", None), Parameters):
+        for name in (last._made or scope.keys() - last._before) - {*but}:
+            # IPython's own variables, imports and definitions hold no result.
+            if not (
+                name[0] == "_" or isinstance(scope.get(name), ModuleType | FunctionType | type)
+            ):
+                scope.pop(name, None)
 
 
 def _checked(given: dict[str, Any], types: dict[str, Any], scope: dict[str, Any]) -> Parameters:

@@ -95,10 +95,10 @@ def lab(project, execute):
                 cell.source = cell.source.replace(*edit)
         nbformat.write(notebook, path(name))
 
-    def run_all(name):
-        """It goes on after an error, as JupyterLab does if the error comes quickly."""
-        cells = nbformat.read(path(name), 4).cells
-        ran = [execute(cell.source) for cell in cells if cell.cell_type == "code"]
+    def run_all(name, skipping=None):
+        """After an error, JupyterLab skips the cells that are queued by then, and runs the rest."""
+        code = [cell for cell in nbformat.read(path(name), 4).cells if cell.cell_type == "code"]
+        ran = [execute(cell.source) for number, cell in enumerate(code) if number != skipping]
         errors = [cell.error for cell in ran if cell.error]
         return SimpleNamespace(text="".join(cell.text for cell in ran), errors=errors)
 
@@ -132,14 +132,16 @@ def test_each_notebook_runs_as_its_try_it_says_and_no_verdict_moves(lab, execute
     assert "**holds**" in before[0]
 
 
-def test_a_broken_parameters_cell_shows_no_result_and_runs_once_it_is_mended(lab):
+@pytest.mark.parametrize("edit", ["tasks = (3", ("if anywhere", "\nclasses = 3\nbits = oops")])
+def test_a_broken_parameters_cell_shows_no_result_and_runs_once_it_is_mended(lab, edit):
     lab.save("start")
-    assert "%" in (first := lab.run_all("start")).text
-    for edit in ("tasks = (3", ("if anywhere", "\nmissing = indicate")):  # that one fails last
-        lab.save("start", edit)
-        broken = lab.run_all("start")
-        assert "has not just run to its end" in broken.errors[1]
-        assert "%" not in broken.text
+    assert "92." in (first := lab.run_all("start")).text
+    lab.save("start", edit)
+    assert "92." not in lab.run_all("start", skipping=1).text
+    broken = lab.run_all("start")
+    assert "has not just run to its end" in broken.errors[1]
+    assert "92." not in broken.text
+    lab.run_all("start", skipping=1)
     lab.save("start")
     assert lab.run_all("start") == first
 
