@@ -90,7 +90,9 @@ def computing_in(precision: str, device: torch.device) -> Iterator[None]:
     By default cuDNN rounds to TF32, and such features must not enter the cache as float32.
     """
     with ExitStack() as stack:
-        stack.enter_context(torch.autocast(device.type, torch.bfloat16, precision == "bfloat16"))
+        halved = precision == "bfloat16"
+        if halved or torch.amp.is_autocast_available(device.type):  # not for MPS in torch 2.4
+            stack.enter_context(torch.autocast(device.type, torch.bfloat16, halved))
         backends: Any = torch.backends
         if hasattr(backends, "fp32_precision"):  # from torch 2.9, where the older flags may raise
             on_card = backends.cuda.matmul, backends.cudnn.conv

@@ -135,6 +135,8 @@ def _append(url: str, partial: Path) -> None:
             with progress.bar(total, url.rpartition("/")[2], "B", f.tell()) as bar:
                 for chunk in response.iter_content(CHUNK):
                     bar.update(f.write(chunk))
+            if f.tell() < (total or 0):  # urllib3 notices that itself only from version 2
+                raise requests.ConnectionError("the connection broke off")
 
 
 def _size(file: Path) -> int:
