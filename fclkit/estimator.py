@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from torch import Tensor
 
 from fclkit._utils import devices, limits
+from fclkit._utils.arrays import plain_array
 from fclkit._utils.checks import Gamma, NonNegative, check
 from fclkit._utils.files import StrPath
 from fclkit._utils.progress import note
@@ -140,7 +141,7 @@ class BaseAFCL(ClassifierMixin, BaseEstimator, ABC):
         return torch.cat(scores).cpu().numpy()
 
     def _features(self, X: Any, reset: bool) -> np.ndarray:
-        array = _from_torch(X)
+        array = plain_array(X, "X") if isinstance(X, np.ma.MaskedArray) else _from_torch(X)
         is_named = all(isinstance(name, str) for name in getattr(X, "columns", [0]))
         if not (reset or is_named) and hasattr(self, "feature_names_in_") and len(array):
             raise FclkitError(
@@ -434,7 +435,7 @@ def _labels(y: Any) -> np.ndarray:
     """Integers or strings, from NumPy, torch, pandas or a list."""
     if y is None:
         raise FclkitError("AFCL requires y to be passed, but the target y is None.")
-    labels = np.asarray(_from_torch(y))
+    labels = plain_array(_from_torch(y), "y")
     if labels.ndim != 1:
         labels = column_or_1d(labels, warn=True)
     if labels.dtype.kind in "OT":

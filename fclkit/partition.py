@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy.special import softmax
 
+from fclkit._utils.arrays import plain_array
 from fclkit._utils.checks import Clients, Count, Positive, Seed, Share, Tasks, check
 from fclkit.errors import FclkitError
 
@@ -366,7 +367,7 @@ def apportion(shares: np.ndarray, total: int) -> np.ndarray:
 
 
 def _checked(labels: ArrayLike) -> np.ndarray:
-    labels = np.asarray(labels)
+    labels = plain_array(labels, "labels")
     if labels.ndim != 1:
         raise FclkitError(f"labels has shape {labels.shape}. Give one label a row, not one-hot.")
     try:

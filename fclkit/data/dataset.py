@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 
+from fclkit._utils.arrays import plain_array
 from fclkit._utils.digests import array_digest, digest, sha256
 from fclkit.data.images import Item
 from fclkit.data.names import MISSING
@@ -80,7 +81,10 @@ class Dataset:
             object.__setattr__(self, "columns", tuple(map(str, self.columns)))
         for name in (f"{part}_{kind}" for part in ("train", "test") for kind in ROWWISE):
             if (values := getattr(self, name, None)) is not None:
-                object.__setattr__(self, name, np.asarray(values))
+                object.__setattr__(self, name, plain_array(values, name))
+        for name in ("train_x", "train_y", "test_x", "test_y"):
+            if isinstance(values := getattr(self, name), np.ndarray):  # a scenario refuses others
+                object.__setattr__(self, name, plain_array(values, name))
 
     @property
     def title(self) -> str:

@@ -17,7 +17,14 @@ from fclkit._utils.limits import check_size
 from fclkit._utils.wording import listing
 from fclkit.data.batches import Batch, Source
 from fclkit.data.dataset import Dataset, rows_digest
-from fclkit.data.names import INTEGER, NAMES, canonical, check_dataset, require_distinct
+from fclkit.data.names import (
+    INTEGER,
+    NAMES,
+    canonical,
+    check_dataset,
+    named_source,
+    require_distinct,
+)
 from fclkit.data.options import Options
 from fclkit.data.screening import require_no_patient_numbers, with_columns
 from fclkit.data.slices import Slice
@@ -259,7 +266,7 @@ def _origin(dataset: str, source: Source, options: Options, uncut: list[Part]) -
     if dataset in NAMES:
         is_own = ":" in source.backbone or Path(options.backbone).is_dir()  # its name says little
         is_usual = not (is_own or options.given("preprocessing", "size", "precision"))
-        return digest([dataset, source.backbone if is_usual else source.description])
+        return named_source(dataset, source.backbone if is_usual else source.description)
     if source.uncut:
         return digest([source.uncut, source.description])
     parts = [(part["x"], part["y"]) for part in uncut if part]

@@ -6,10 +6,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
+from fclkit._utils.digests import digest
 from fclkit._utils.wording import listing
 from fclkit.errors import FclkitError, unknown
 
 NAMES = ("digits", "mnist", "cifar10", "cifar100", "tiny-imagenet", "imagenet-r", "banking77")
+ON_PIXELS = ("digits", "mnist")  # by default, these pass no backbone
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
 XLSX, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 TABLES = (*TEXT, *(f"{suffix}.gz" for suffix in TEXT), *XLSX, *PARQUET)  # their files' endings
@@ -40,6 +42,11 @@ def check_dataset(value: object) -> str:
     if set(path) & set("./\\"):
         raise FclkitError(f"There is no file or folder {path}. Check the path.")
     raise FclkitError(f"{unknown('dataset', value, NAMES)} Or give the path of a file or folder.")
+
+
+def named_source(dataset: str, backbone: object) -> str:
+    """The `source` of a named dataset as it was loaded. Stored results rest on this form."""
+    return digest([dataset, backbone])
 
 
 def tidy(text: str) -> str:

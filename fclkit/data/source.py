@@ -19,7 +19,7 @@ from fclkit.data.backbones import cache
 from fclkit.data.backbones.checkpoints import check_backbone, open_network
 from fclkit.data.batches import Batch, Source
 from fclkit.data.images import Images, Item, Pictures, decode, digest, is_grey, is_image
-from fclkit.data.names import NAMES, TABLES, check_dataset
+from fclkit.data.names import NAMES, ON_PIXELS, TABLES, check_dataset
 from fclkit.data.options import Options
 from fclkit.data.readers import folders
 from fclkit.data.readers.arrays import open_npz
@@ -65,7 +65,7 @@ def open_source(
         parts = {part: images.with_bits(options.bits) for part, images in parts.items()}
     if is_text:
         source, root = _encoded(parts, backbone, options), None
-    elif backbone == "pixels" or (backbone == "auto" and name in ("digits", "mnist")):
+    elif backbone == "pixels" or (backbone == "auto" and name in ON_PIXELS):
         source = _pixels(parts, options)
     else:
         source = _embedded(parts, name, backbone, options, blocks)

@@ -10,6 +10,7 @@ import torch
 from fclkit._utils import trees
 from fclkit._utils.digests import digest
 from fclkit._utils.files import cache_root, locked
+from fclkit.experiment.code import builtin_digest
 from fclkit.experiment.loop import Hooks, Log, train
 from fclkit.experiment.trial import Trial
 from fclkit.method import implements
@@ -42,6 +43,8 @@ def remembered(trial: Trial, key: Any, compute: Callable[[], np.ndarray]) -> np.
 
 def _path(trial: Trial, kind: Any) -> Path:
     # Another torch, or another kind of device, rounds differently and takes another time.
-    key = digest([vars(trial.identity), kind, torch.__version__, trial.device.type])
+    machine = torch.__version__, trial.device.type
+    # A built-in method is known by its version, which whoever edits a clone may not raise.
+    key = digest([vars(trial.identity), kind, machine, builtin_digest(type(trial.method))])
     name = trial.name if trial.builtin else "yours"  # a user's name may be any text
     return cache_root() / "results" / f"{name}-{key[:32]}.safetensors"

@@ -14,7 +14,7 @@ import sysconfig
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib import import_module
 from importlib.util import find_spec, resolve_name
 from itertools import pairwise
@@ -45,11 +45,14 @@ def code_digest(root: Any, home: str = "") -> str:
 
     The package of the module `home` is followed even if it is installed.
     """
-    walk = _Walk(home.partition(".")[0])
-    parts = [walk.refer(root)]
-    while walk.waiting:
-        parts.append(walk.refer(walk.contents(walk.waiting.popleft())))
-    return digest(parts)[:16]
+    package = home.partition(".")[0]
+    return _Walk(None if package in ("fclkit", *sys.stdlib_module_names) else package).hash(root)
+
+
+def builtin_digest(cls: type) -> str:
+    """The hash of the classes of ours that this one is or inherits from, and of all they use."""
+    ours = tuple(base for base in cls.__mro__ if base.__module__.startswith("fclkit."))
+    return _Walk("fclkit").hash(ours)
 
 
 def written_by(cls: type, methods: Iterable[str]) -> set[str]:
@@ -71,10 +74,16 @@ def written_by(cls: type, methods: Iterable[str]) -> set[str]:
 class _Walk:
     """Numbers each object when it is first met, so that cycles end and addresses play no part."""
 
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str | None) -> None:
         self.waiting: deque[Any] = deque()
         self.met: dict[int, tuple[int, Any]] = {}  # it holds each object, or its id could recur
-        self.package = None if package in ("fclkit", *sys.stdlib_module_names) else package
+        self.package = package  # it is followed even if it is installed
+
+    def hash(self, root: Any) -> str:
+        parts = [self.refer(root)]
+        while self.waiting:
+            parts.append(self.refer(self.contents(self.waiting.popleft())))
+        return digest(parts)[:16]
 
     def refer(self, value: Any) -> Any:
         if type(value) in PLAIN:
@@ -97,7 +106,7 @@ class _Walk:
         if isinstance(value, FunctionType):
             return self.function(value)
         if isinstance(value, CodeType):
-            steps = ((step.opname, step.argval) for step in dis.get_instructions(value))
+            steps = ((step.opname, step.argval) for step in _decoded(value, id(value)))
             return value.co_varnames, value.co_exceptiontable, *steps
         if isinstance(value, property):
             return value.fget, value.fset
@@ -210,9 +219,15 @@ class _Walk:
                         yield import_module(name)
 
 
+@lru_cache(4096)
+def _decoded(code: CodeType, address: int) -> tuple[dis.Instruction, ...]:
+    """This takes most of a walk's time. The address keeps equal code objects apart."""
+    return tuple(dis.get_instructions(code))
+
+
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     """Those of a function, and then of the functions and comprehensions inside it."""
-    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    yield from (step for step in _decoded(code, id(code)) if step.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _instructions(constant)

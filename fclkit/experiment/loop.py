@@ -1,9 +1,10 @@
 """The one loop that trains any method on any scenario, and keeps its clock and byte counts."""
 
 import copy
+import inspect
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -47,6 +48,18 @@ class Hooks(NamedTuple):
 
     on_upload: Callable[[Any, int, Round], Any] | None = None
     on_round: Callable[[dict[str, Any]], Any] | None = None
+
+    def check(self) -> None:
+        calls = {"on_upload": ("upload", "client", "round"), "on_round": ("figures",)}
+        for name, hook in self._asdict().items():
+            try:
+                if hook is not None:
+                    with suppress(ValueError):  # a compiled function may not tell its arguments
+                        inspect.signature(hook).bind(*calls[name])
+            except TypeError:
+                raise FclkitError(
+                    f"{name} must be a function that takes ({', '.join(calls[name])})."
+                ) from None
 
     def report(self, trial: Trial, rounds: list[dict[str, Any]]) -> None:
         if self.on_round:
@@ -191,6 +204,11 @@ def _round(trial: Trial, step: Step, log: Log, hooks: Hooks) -> None:
                 own = copy.deepcopy(uploads[at])  # the client may still use what it sent
                 changed = hooks.on_upload(own, client, this_round)
                 uploads[at] = own if changed is None else changed
+                if trial.builtin and not isinstance(uploads[at], type(own)):
+                    raise FclkitError(
+                        f"on_upload was given a {type(own).__name__} and returned a "
+                        f"{type(changed).__name__}. Return the whole upload, or edit it in place."
+                    )
         log.bytes_sent += sum(map(_nbytes, uploads))
     del clients  # their rows would add to the server's peak
     with _timed(log, trial.device):

@@ -99,9 +99,7 @@ def run(
     True
     """
     hooks = Hooks(on_upload, on_round)
-    for name, hook in hooks._asdict().items():
-        if not (hook is None or callable(hook)):
-            raise FclkitError(f"{name} must be a function, not {hook!r}.")
+    hooks.check()
     how = (budget, rounds, epochs, gamma, participation, seed, device, trials, on_upload)
     shared, prepared = set_up(scenario, methods, settings, model, *how)
     outcome = Run(shared.scenario, shared.budget)

@@ -28,6 +28,11 @@ def variants(runs: pd.DataFrame) -> pd.Series:
     return runs.groupby(["method", "label"]).variant.transform(distinct)
 
 
+def names(runs: pd.DataFrame) -> pd.Series:
+    """Each run's label, and then its `variants`."""
+    return (runs.label + ", " + variants(runs)).str.removesuffix(", ")
+
+
 def unstated(runs: pd.DataFrame, conditions: pd.DataFrame) -> pd.DataFrame:
     """The hashes of the data and the split, where runs differ in those and no parameter says so.
 
@@ -93,6 +98,6 @@ def along(results: pd.DataFrame, x: str, metric: str) -> pd.DataFrame:
     runs, keys = by_condition(
         runs.assign(variant=runs.variant.str.replace(own, "", regex=True)), metric, x
     )
-    runs = runs.assign(label=(runs.label + ", " + variants(runs)).str.removesuffix(", "))
+    runs = runs.assign(label=names(runs))
     lines = runs.groupby(["method", "label", *keys], dropna=False)[metric]
     return lines.agg(["mean", "std"]).reset_index(x).dropna(subset="mean")

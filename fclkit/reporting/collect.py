@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import FiniteFloat, TypeAdapter
 
 from fclkit import metrics
+from fclkit._utils.digests import digest
 from fclkit._utils.files import StrPath
 from fclkit.errors import FclkitError
 from fclkit.experiment.identity import Identity, read_right
@@ -75,7 +76,7 @@ def results(folder: Any, *, by_task: bool = False) -> pd.DataFrame:
     """
     if not isinstance(folder, str | os.PathLike):
         rows = (_rows(f"run {at}", record) for at, record in enumerate(records_of(folder), 1))
-        return tidy(pd.DataFrame(chain.from_iterable(rows)), by_task)
+        return tidy(_frame(chain.from_iterable(rows)), by_task)
     frame, folders, problems = scan(existing(folder))
     problems += [f"{run.folder} failed: {run.error}" for run in folders if run.error is not None]
     for problem in problems:
@@ -179,7 +180,18 @@ def scan(root: Path) -> Runs:
                 problems.append(f"{short(path)}: {error}".replace(f": {path}", ""))
             except Exception:  # whatever one file holds, the others still count
                 problems.append(f"{short(path)} {records.DAMAGED}")
-    return Runs(pd.DataFrame(rows), folders, problems)
+    return Runs(_frame(rows), folders, problems)
+
+
+def _frame(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    """Two folds of sorted data can have the same row numbers. Their test rows tell them apart."""
+    frame = pd.DataFrame(rows)
+    if len(frame):
+        known = frame.test_set.where(frame.test_set != "")
+        are_folds = known.groupby([frame.source, frame.split_hash]).transform("nunique") > 1
+        own = [digest(both)[:16] for both in frame.split_hash + frame.test_set]
+        frame["split_hash"] = frame.split_hash.mask(are_folds, own)
+    return frame
 
 
 def _rows(folder: str, record: records.RunRecord) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ import pandas as pd
 from fclkit.errors import FclkitError, unknown
 from fclkit.experiment.identity import read_right
 from fclkit.metrics import EVALUATIONS, paired, repeats
+from fclkit.metrics.balance import is_uneven
 from fclkit.reporting import collect
 
 Repeats = Mapping[Hashable, Mapping[str, Any]]  # one method's runs, by seed and split
@@ -29,7 +30,7 @@ class Difference(NamedTuple):
     covers: str
 
 
-def compare(results: Any, a: str, b: str, metric: str = "accuracy") -> pd.DataFrame:
+def compare(results: Any, a: str, b: str, metric: str | None = None) -> pd.DataFrame:
     """Say whether two methods differ by more than chance.
 
     The methods are paired by seed, since one seed gives both the same split, and by test row. The
@@ -42,8 +43,9 @@ def compare(results: Any, a: str, b: str, metric: str = "accuracy") -> pd.DataFr
     a, b : str
         Two methods, by name or by label. Other settings, another budget or other code make another
         method, and each gets its own row. Name one method twice to compare those with each other.
-    metric : str, default="accuracy"
-        A column of `results`.
+    metric : str, optional
+        A column of `results`. By default "accuracy", or "balanced_accuracy" if the classes are
+        uneven in every run, as the verdict then says.
 
     Returns
     -------
@@ -63,8 +65,10 @@ def compare(results: Any, a: str, b: str, metric: str = "accuracy") -> pd.DataFr
     """
     if not isinstance(results, pd.DataFrame):
         results = collect.results(results)
+    is_balanced = metric is None and _are_uneven(results)
+    metric = metric or ("balanced_accuracy" if is_balanced else "accuracy")
     runs = repeats.checked(results, metric)
-    runs["name"] = (runs.label + ", " + repeats.variants(runs)).str.removesuffix(", ")
+    runs["name"] = repeats.names(runs)
     sides = [runs.name[runs[["method", "label", "name"]].eq(str(m)).any(axis=1)] for m in (a, b)]
     for name, side in zip((a, b), sides, strict=True):
         if side.empty:
@@ -81,6 +85,7 @@ def compare(results: Any, a: str, b: str, metric: str = "accuracy") -> pd.DataFr
         for one, other in pairs:
             if found := difference(held.get(one, {}), held.get(other, {}), metric):
                 verdict = _verdict(found, one, other, "right" in runs and _in_points(metric) > 0)
+                verdict += ", by balanced accuracy" if is_balanced else ""
                 rows.append(
                     condition | {"a": one, "b": other, "verdict": verdict} | found._asdict()
                 )
@@ -90,6 +95,13 @@ def compare(results: Any, a: str, b: str, metric: str = "accuracy") -> pd.DataFr
     columns = ["difference", "low", "high", "seeds", "verdict", "covers"]
     table = pd.DataFrame(rows).set_index(keys) if keys else pd.DataFrame(rows)
     return table[columns if "right" in runs else columns[:-1]]
+
+
+def _are_uneven(results: pd.DataFrame) -> bool:
+    if not {"class_rows", "balanced_accuracy"} <= set(results):
+        return False
+    sizes = results.class_rows.fillna("[]").astype(str)  # a frame may hold the lists as text
+    return all(is_uneven({"class_rows": json.loads(each)}) for each in sizes)
 
 
 def by_repeat(runs: pd.DataFrame, column: str) -> dict[Any, Repeats]:
@@ -135,8 +147,10 @@ def _in_points(metric: str) -> int:
 def _row_error(pairs: list[tuple[Any, Any]], balanced: bool) -> float:
     by_test_set: dict[tuple[str, tuple[int, ...]], list[np.ndarray]] = {}
     for one, other in pairs:
-        if one["class_rows"] != other["class_rows"]:
-            raise FclkitError(f"{one['label']} and {other['label']} have other test rows.")
+        if any(one[key] != other[key] for key in ("test_set", "class_rows")):
+            raise FclkitError(
+                f"{one['label']} and {other['label']} have other test rows. Run both on one split."
+            )
         sizes = json.loads(str(one["class_rows"]))  # a frame may hold the list as text
         first, second = (read_right({**run, "class_rows": sizes}) for run in (one, other))
         test_set = one["test_set"], tuple(filter(None, sizes))

@@ -64,18 +64,23 @@ def check(jobs: list[NotebookJob], classes: Mapping[str, type] = {}) -> None:
                 ) from error
 
 
+def stamps(jobs: Iterable[NotebookJob]) -> list[str | None]:
+    """Each job's `stamp`, from the files as they are now: one Python may run many sweeps."""
+    library.cache_clear()
+    _dataset_files.cache_clear()
+    return list(map(stamp, jobs))
+
+
 def stamp(job: NotebookJob) -> str | None:
     """A hash of what the report is made from, or None if that includes a user's file or code.
 
     A result's `Identity` is known only once a kernel has loaded the data. This is known before.
     """
     computed = ... in job.notebook.defaults.values()
-    if (
-        not job.notebook.bundled
-        or computed
-        or method_files(job)
-        or records.user_files(job.parameters)
-    ):
+    settings = [each for own in (job.value("settings") or {}).values() for each in own.values()]
+    paths = [os.path.expanduser(each) for each in settings if isinstance(each, str)]  # noqa: PTH111
+    has_files = method_files(job) or records.user_files(job.parameters)
+    if not job.notebook.bundled or computed or has_files or any(map(os.path.exists, paths)):
         return None
     cells = [cell["source"] for cell in json.loads(job.notebook.text)["cells"]]
     data = _dataset_files(job.value("dataset") or "digits")
@@ -93,6 +98,7 @@ def library() -> str:
     return digest([sorted(parts), sys.version, *map(version, LIBRARIES)])
 
 
+@cache
 def _code(source: str) -> str:
     tree = ast.parse(source)
     for node in ast.walk(tree):

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fclkit._utils.digests import digest
-from fclkit.data.names import NAMES
+from fclkit.data.names import NAMES, named_source
 from fclkit.experiment.identity import Identity
 
 
@@ -49,7 +49,7 @@ def _identity(record: dict[str, Any], method: str, result: dict[str, Any]) -> Id
 def _source(data: dict[str, Any], dataset: Any) -> str:
     """What `Dataset.source` is for the same data, as far as the file tells."""
     if dataset in NAMES and not data.get("from_file"):
-        source = digest([dataset, data["backbone"]])
+        source = named_source(dataset, data["backbone"])
     else:
         source = data.get("rows") or data["fingerprint"]
         source = digest([source, "table"]) if data.get("table") else source

@@ -217,7 +217,9 @@ def _may_join(held: RunRecord, new: RunRecord) -> bool:
     except (KeyError, TypeError):  # a damaged result stays as it is, and the index names it
         return False
     draws = {(each.data, each.split, each.seed) for each in (*old.values(), *now.values())}
-    return len(draws) == 1 and all(_replaces(now[name], old[name]) for name in now.keys() & old)
+    tested = {r.get("test_set") for each in (held, new) for r in each["results"].values()} - {None}
+    is_alike = len(draws) == 1 and len(tested) <= 1
+    return is_alike and all(_replaces(now[name], old[name]) for name in now.keys() & old)
 
 
 def _replaces(new: Identity, old: Identity) -> bool:

@@ -35,8 +35,8 @@ def run_all(
     """
     inputs.check(jobs, classes)
     finished, left = {} if force else _finished(root), []
-    for job in jobs:
-        if (stamp := inputs.stamp(job)) and stamp in finished:
+    for job, stamp in zip(jobs, inputs.stamps(jobs), strict=True):
+        if stamp and stamp in finished:
             folder, methods = finished[stamp]
             on_stored(folder, job.value("methods") or methods)
         else:
@@ -119,6 +119,9 @@ def _store(job: NotebookJob, outcome: Outcome, stamp: str | None, root: Path) ->
         else:
             others[name] = content
     record, *further = saved or [blank]
+    results = [result for each in saved for result in each["results"].values()]
+    if any("file" in result["environment"] for result in results):
+        stamp = None  # a cell has brought in a user's method, whose code only its identity follows
     kept = [(records.store(root, each), list(each["results"])) for each in further]
     assert outcome.notebook is not None
     notebook = _presentable(outcome.notebook, job)

@@ -162,3 +162,29 @@ def test_one_class_loads_for_a_site_but_is_never_scored(tmp_path):
     data = fclkit.load(tmp_path / "t.npz")
     with pytest.raises(FclkitError, match="only the class 'sick'"):
         predicted(data)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize(
+    "special",
+    [np.ma.masked_invalid, np.asmatrix, lambda x: x.astype(">f8"), lambda x: x.astype("g")],
+)
+def test_numpys_special_arrays_score_as_plain_ones(digits, special):
+    data = Dataset(special(digits.train_x), digits.train_y, special(digits.test_x), digits.test_y)
+    found, plain = (fclkit.run(Scenario.si_blurry(each)) for each in (data, digits))
+    assert (found.predictions["afcl"] == plain.predictions["afcl"]).all()
+
+
+def test_what_lies_under_a_mask_is_never_used():
+    x, y = np.ma.array(NOISE), np.ma.array(SORTED)
+    x[7, 2] = y[7] = np.ma.masked
+    for attempt in (
+        lambda: Dataset(x, SORTED, NOISE, SORTED),
+        lambda: Dataset(NOISE, SORTED, NOISE, y),
+        lambda: Dataset(NOISE, SORTED, NOISE, SORTED, train_domain=y),
+        lambda: fclkit.AFCL().fit(x, SORTED),
+        lambda: fclkit.AFCL().fit(NOISE, y),
+        lambda: fclkit.partition.dirichlet(y),
+    ):
+        with pytest.raises(FclkitError, match=r"is masked\. Fill in row 7"):
+            attempt()

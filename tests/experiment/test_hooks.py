@@ -83,6 +83,13 @@ def test_on_round_hears_of_every_round_when_it_is_resumed_or_cached(scenario):
 def test_a_hook_must_be_a_function(scenario):
     with pytest.raises(FclkitError, match="on_round must be a function"):
         run(scenario, on_round="wandb")
+    with pytest.raises(FclkitError, match=r"takes \(upload, client, round\)"):
+        run(scenario, on_upload=lambda upload: upload)
+
+
+def test_a_hook_that_returns_a_part_of_the_upload_is_told_so(scenario):
+    with pytest.raises(FclkitError, match="given a dict and returned a Tensor"):
+        fclkit.run(scenario, "fedavg", trials=0, on_upload=lambda sent, *_: -sent["weights"])
 
 
 def test_the_manuals_example_prints_each_round(capsys):

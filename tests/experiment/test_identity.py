@@ -291,3 +291,15 @@ def test_edited_digits_are_other_data_and_seeds_of_a_slice_are_the_same(scenario
     slices = [fclkit.load("digits", per_class=10, seed=seed) for seed in (0, 1)]
     first, second = (identity(Scenario.si_blurry(data))["data"] for data in slices)
     assert first == second != before
+
+
+def test_an_edit_to_a_built_in_method_misses_the_cache(digits, monkeypatch):
+    from fclkit.baselines import fedavg
+
+    def run():
+        return fclkit.run(Scenario.si_blurry(digits), "fedavg", budget=(1, 1), trials=0, cache=True)
+
+    before = run().results["fedavg"]["accuracy"]
+    assert run().cached == ["fedavg"]
+    monkeypatch.setattr(fedavg, "mean_by_rows", lambda uploads, key: 0 * uploads[0][key])
+    assert run().results["fedavg"]["accuracy"] < 15 < before

@@ -13,6 +13,7 @@ import torch
 
 import fclkit
 from fclkit import FclkitError, Scenario, catalog
+from fclkit.experiment import loop
 
 
 def without_times(run):
@@ -124,13 +125,13 @@ def test_with_a_version_it_is_cached_until_anything_that_made_it_changes(
 
 @pytest.mark.parametrize(("restores", "rounds_left"), [(True, 1), (False, 4)])
 def test_a_users_method_resumes_only_if_it_can_restore_its_state(
-    scenario, restores, rounds_left, monkeypatch
+    scenario, restores, rounds_left, tmp_path
 ):
-    taken = []
+    taken, stop = [], tmp_path / "stop"
 
     class Stopped(Versioned):
         def client_step(self, clients, round):
-            if os.getenv("STOP") and (round.task, round.index) == (1, 1):
+            if stop.exists() and (round.task, round.index) == (1, 1):
                 raise KeyboardInterrupt
             taken.append(round)
             return super().client_step(clients, round)
@@ -141,11 +142,11 @@ def test_a_users_method_resumes_only_if_it_can_restore_its_state(
                 self.weights, _ = state["any", "key"]
 
     whole = fclkit.run(scenario, Stopped, budget=(2, 1))
-    monkeypatch.setenv("STOP", "1")
+    stop.touch()
     with pytest.raises(KeyboardInterrupt):
         fclkit.run(scenario, Stopped, budget=(2, 1), cache=True)
     taken.clear()
-    monkeypatch.delenv("STOP")
+    stop.unlink()
     resumed = fclkit.run(scenario, Stopped, budget=(2, 1), cache=True)
     assert len(taken) == rounds_left
     assert np.array_equal(*(run.models[Drift.name].weights for run in (whole, resumed)))
@@ -160,7 +161,7 @@ def test_a_run_stopped_by_a_full_disk_resumes_to_the_same_result(
             Scenario.private_classes(digits, tasks=2), method, budget=(2, 1), trials=0, **options
         )
 
-    whole, writes, taken, step = run(), [], [], catalog.METHODS[method].client_step
+    whole, writes, taken, step = run(), [], [], loop._round
 
     def fsync(descriptor):
         writes.append(descriptor)
@@ -172,13 +173,9 @@ def test_a_run_stopped_by_a_full_disk_resumes_to_the_same_result(
         run(cache=True)
     assert stored(empty_cache) == [".checkpoint"]
 
-    monkeypatch.setattr(
-        catalog.METHODS[method],
-        "client_step",
-        lambda *given: taken.append(given[2]) or step(*given),
-    )
+    monkeypatch.setattr(loop, "_round", lambda *given: taken.append(given[1]) or step(*given))
     assert without_times(run(cache=True)) == without_times(whole)
-    assert [(round.task, round.index) for round in taken] == [(1, 0), (1, 1)]
+    assert [(each.task, each.round) for each in taken] == [(1, 0), (1, 1)]
     assert stored(empty_cache) == [".safetensors"]
 
 

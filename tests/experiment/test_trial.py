@@ -1,6 +1,5 @@
 """What the loop hands to a method that takes images, blocks or a table."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fclkit
 from fclkit import Dataset, FclkitError, Scenario, catalog
-from fclkit.data import lazy
+from fclkit.data import feeding
 
 LABELS = np.array([0, 0, 1, 1, 2, 2])
 PLAIN = Dataset(np.zeros((6, 1)), LABELS, np.zeros((6, 1)), LABELS)
@@ -62,26 +61,33 @@ def test_a_method_gets_its_own_rows_as_images_and_their_bytes_are_counted():
 
 
 def test_only_the_batches_that_are_asked_for_are_decoded(monkeypatch):
-    decoded, decode = [], lazy.decode
-    monkeypatch.setattr(lazy, "decode", lambda item: decoded.append(item[0, 0]) or decode(item))
+    decoded, batches = [], feeding.batches
+
+    def logged(items, *how):
+        decoded.extend(item[0, 0] for item in items)
+        return batches(items, *how)
+
+    monkeypatch.setattr(feeding, "batches", logged)
     fclkit.run(Scenario.from_indices(DATA, SPLIT[:1]), Keeper)
     assert decoded == list(range(6, 12))
 
 
-def test_kept_images_come_back_from_a_checkpoint(monkeypatch):
+def test_kept_images_come_back_from_a_checkpoint(tmp_path):
+    stop_at = tmp_path / "task"  # in a file, since a variable is part of the method's identity
+
     class Stopped(Keeper):
         version = 1
 
         def client_step(self, clients, round):
-            if os.getenv("STOP_AT") == str(round.task):
+            if stop_at.read_text(encoding="utf-8") == str(round.task):
                 raise KeyboardInterrupt
             return super().client_step(clients, round)
 
     scenario = Scenario.from_indices(DATA, SPLIT)
-    monkeypatch.setenv("STOP_AT", "1")
+    stop_at.write_text("1", encoding="utf-8")
     with pytest.raises(KeyboardInterrupt):
         fclkit.run(scenario, Stopped, budget=(1, 1), cache=True)
-    monkeypatch.setenv("STOP_AT", "0")  # the first task is not trained again
+    stop_at.write_text("0", encoding="utf-8")  # the first task is not trained again
     model = fclkit.run(scenario, Stopped, budget=(1, 1), cache=True).models["Stopped"]
     assert shades(model.kept[0][:]) == [0, 2, 3, 4]
 

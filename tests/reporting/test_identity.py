@@ -14,8 +14,10 @@ from nbformat.v4 import new_notebook
 
 import fclkit
 from fclkit import FclkitError, Scenario, workbook
-from fclkit.reporting import page, records
+from fclkit.reporting import page, records, runner
 from fclkit.reporting.index import build_index
+from fclkit.reporting.kernel import Outcome
+from fclkit.reporting.sweep import from_shell
 
 pytestmark = pytest.mark.usefixtures("drawn")
 
@@ -121,6 +123,42 @@ def test_a_split_with_other_test_rows_overwrites_nothing(digits):
     runs = [fclkit.run(Scenario.from_indices(digits, train, [range(n)])) for n in (20, 300)]
     fclkit.tables(runs, ".")
     assert held() == [["afcl"], ["afcl"]]
+
+
+def test_folds_with_the_same_row_numbers_are_all_kept_and_never_paired_across():
+    table = write_table(noise=1)
+    folds = [Scenario.class_incremental(fclkit.load(table, seed=at), 2, 2) for at in range(3)]
+    assert len({fold.fingerprint for fold in folds}) == 1
+    runs = [fclkit.run(fold, ["afcl", "joint"]) for fold in folds]
+    fclkit.tables(runs, ".")
+    stored = fclkit.results(".")
+    assert stored.accuracy[::2].tolist() == [run.results["afcl"]["accuracy"] for run in runs]
+    assert fclkit.compare(stored, "afcl", "joint").difference.tolist() == [0, 0, 0]
+    crossed = [fclkit.run(folds[0], "afcl"), fclkit.run(folds[1], "joint")]
+    with pytest.raises(FclkitError, match="splits differ"):
+        fclkit.compare(crossed, "afcl", "joint")
+    with pytest.raises(FclkitError, match="other test rows"):
+        fclkit.compare(pd.concat(map(fclkit.results, crossed)), "afcl", "joint")
+
+
+def test_uneven_classes_are_compared_by_balanced_accuracy():
+    dataset = write_table(noise=0.7, sizes=(1500, 100))
+    runs = [
+        save(["afcl", "ncm"], seed, {"afcl": {"gamma": 1e5}}, None, dataset) for seed in range(3)
+    ]
+    assert fclkit.compare(runs, "afcl", "ncm", "accuracy").verdict.item() == "AFCL is higher"
+    verdict = fclkit.compare(runs, "afcl", "ncm").verdict.item()
+    assert verdict == "Nearest class mean is higher, by balanced accuracy"
+
+
+@pytest.mark.parametrize(("method", "is_skipped"), [("afcl", True), ("mine.py:Mine", False)])
+def test_a_report_is_never_fresh_if_a_cell_ran_a_users_method(digits, method, is_skipped):
+    Path("mine.py").write_text(GUESS.format(1), encoding="utf-8")
+    (job,) = from_shell(["bench"])
+    record = records.new("bench", job.parameters, fclkit.run(Scenario.si_blurry(digits), method))
+    files = {"bench/run/result.json": json.dumps(record).encode()}
+    runner._store(job, Outcome(None, notebook=new_notebook(), files=files), "stamp", Path())
+    assert ("stamp" in runner._finished(Path())) == is_skipped
 
 
 def test_a_method_is_compared_with_its_other_budget(digits):

@@ -48,14 +48,17 @@ def test_the_stamp_follows_the_files_of_a_named_dataset(job, tmp_path, monkeypat
     stamps = set()
     for content in (b"a", b"ab"):
         (tmp_path / "cifar-100-python" / "train").write_bytes(content)
-        inputs._dataset_files.cache_clear()
-        stamps.add(inputs.stamp(job("dataset=cifar100")))
+        stamps.update(inputs.stamps([job("dataset=cifar100")]))
     assert len(stamps) == 2
 
 
-@pytest.mark.parametrize("word", ["dataset=m.py", "backbone=m.py", "methods=m.py:Mine"])
-def test_a_run_with_a_users_file_is_never_taken_for_finished(job, word):
+@pytest.mark.parametrize(
+    "word", ["dataset=m.py", "backbone=m.py", "methods=m.py:Mine", "fedmgp.vit=vit"]
+)
+def test_a_run_with_a_users_file_is_never_taken_for_finished(job, word, monkeypatch):
     Path("m.py").touch()
+    Path("vit").mkdir()
+    monkeypatch.setattr("fclkit.data.backbones.transformer.check", lambda name: None)
     assert inputs.stamp(job(word)) is None
 
 

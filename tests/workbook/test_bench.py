@@ -68,3 +68,16 @@ def test_seeds_are_averaged_within_a_case_and_never_across_cases(tmp_path, monke
         f"{accuracies[0][0]:.2f} (one seed)",
         f"{np.mean(accuracies[0.3]):.2f} ± {np.std(accuracies[0.3], ddof=1):.1f}",
     ]
+
+
+def test_a_case_never_averages_other_settings_or_other_tasks(tmp_path, monkeypatch):
+    for seed, (tasks, gamma) in enumerate([(2, 1), (2, 1), (2, 9), (5, 1)]):
+        given = {"tasks": tasks, "settings": {"afcl": {"gamma": gamma}}, "seed": seed}
+        p = parameters(**given, output_dir=str(tmp_path))
+        workbook.save("bench", p, experiments.run(p, bench.scenario(p), [], []))
+    monkeypatch.setattr(bench, "stored_runs", lambda: fclkit.results(tmp_path))
+    assert bench.stored_cases({"all": {}}).value_counts(["case", "label"]).to_dict() == {
+        ("all, tasks=2", "AFCL"): 2,
+        ("all, tasks=2", "AFCL, gamma=9"): 1,
+        ("all, tasks=5", "AFCL"): 1,
+    }

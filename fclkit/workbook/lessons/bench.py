@@ -9,6 +9,7 @@ import pandas as pd
 
 import fclkit
 from fclkit.errors import FclkitError
+from fclkit.metrics import repeats
 from fclkit.reporting import notebooks, records
 from fclkit.reporting.parameters import DEFAULTS
 from fclkit.scenario import Scenario, incremental
@@ -72,7 +73,8 @@ def stored_runs() -> pd.DataFrame:
 def stored_cases(cases: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     """The stored runs that have a case's parameters, with its name as `case`.
 
-    The tasks and clients are the usual ones, unless the case says otherwise.
+    The clients are not awkward, unless the case says so. Runs that are not repeats of each other
+    stay apart: what differs is added to their `case` or their `label`.
     """
     runs, found = stored_runs(), []
     usual = {name: DEFAULTS["bench"][name] for name in ("scenario", *ClientOptions.model_fields)}
@@ -80,8 +82,16 @@ def stored_cases(cases: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
         wanted = pd.Series(usual | dict(given)).dropna()
         # Older results do not state the newer parameters.
         fits = pd.DataFrame(usual | dict(runs))[wanted.index].eq(wanted).all(axis=1)
-        found.append(runs[fits].assign(case=case))
+        own = runs[fits].assign(case=case)
+        found.append(_told_apart(own) if len(own) else own)
     return pd.concat(found, ignore_index=True)
+
+
+def _told_apart(runs: pd.DataFrame) -> pd.DataFrame:
+    runs, keys = repeats.by_condition(repeats.checked(runs, "accuracy"), "accuracy")
+    for key in keys:
+        runs["case"] += f", {key}=" + runs[key].map(str)
+    return runs.assign(label=repeats.names(runs))
 
 
 def over_seeds(runs: pd.DataFrame) -> pd.DataFrame:

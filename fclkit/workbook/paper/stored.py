@@ -11,6 +11,8 @@ import pandas as pd
 
 from fclkit._utils.files import StrPath, atomic
 from fclkit._utils.progress import note
+from fclkit.data.backbones.checkpoints import RESNET18
+from fclkit.data.names import ON_PIXELS, named_source
 from fclkit.reporting import collect, naming, notebooks, records
 from fclkit.reporting.index import build_index
 from fclkit.reporting.parameters import DEFAULTS
@@ -41,7 +43,7 @@ def evidence(folder: StrPath | None = None) -> Found:
 def _in_frame(frame: pd.DataFrame, cells: Iterable[Cell], any_settings: bool = False) -> Found:
     """The rows that fill each cell.
 
-    A cell is an identity, with parameters in place of the hashes that only the data can give.
+    A cell is an identity, with parameters in place of the split, which only the labels can give.
     """
     if frame.empty:
         return {}
@@ -57,14 +59,19 @@ def _in_frame(frame: pd.DataFrame, cells: Iterable[Cell], any_settings: bool = F
             usual = pd.isna(run.epochs) or run.budget == "full"
             budget = None if usual else (run.rounds, run.epochs)
             key = _conditions(run.notebook, run.given), run.method, settings.get("model"), budget
-            held.setdefault(key, rows[run.run, run.method])
+            held.setdefault((*key, run.identity.data), rows[run.run, run.method])
     found = {}
     for cell in cells:
         budget = (ROUNDS, cell.epochs) if cell.epochs else None
         key = _conditions(cell.experiment, cell.parameters), cell.method, cell.model, budget
-        if key in held:
-            found[cell] = frame.iloc[held[key]]
+        if (at := held.get((*key, _source(cell)))) is not None:
+            found[cell] = frame.iloc[at]
     return found
+
+
+def _source(cell: Cell) -> str:
+    usual = "pixels" if cell.dataset in ON_PIXELS else RESNET18
+    return named_source(cell.dataset, cell.backbone or usual)
 
 
 def _conditions(experiment: str, given: Mapping[str, Any]) -> Hashable:

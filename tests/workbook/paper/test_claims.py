@@ -43,7 +43,8 @@ def whole(tmp_path_factory):
         if not (cell.model or cell.backbone or cell.epochs or cell.experiment == "bench"):
             blank = records.new(cell.experiment, cell.parameters) | {"format": 1}
             record = found.setdefault(str(cell), blank)
-            record["data"] = {"backbone": "net", "notes": [], "fingerprint": "f00d", "split": ""}
+            backbone = "pixels" if cell.dataset == "mnist" else "resnet18.a1_in1k"
+            record["data"] = {"backbone": backbone, "notes": [], "fingerprint": "f00d", "split": ""}
             record["results"][cell.method] = made_up(cell)
     for name, record in found.items():
         (root / name).mkdir()

@@ -4,6 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+import fclkit
+from fclkit.reporting import records
 from fclkit.workbook.paper import grid, running, stored
 
 
@@ -50,6 +52,21 @@ def test_another_run_does_not_fill_a_cell(ran, small_grid, tmp_path, change):
     assert list(stored.find(tmp_path, small_grid)) == small_grid[:1]
     edit(tmp_path, change)
     assert not stored.find(tmp_path, small_grid)
+
+
+def test_a_run_from_python_fills_a_cell_only_with_the_very_data(digits, tmp_path):
+    cells = [grid.Cell("bench", "digits", "afcl", 0, 0.5, tasks=2)]
+    for data in (
+        replace(digits, train_x=digits.train_x + 1),
+        fclkit.load("digits", per_class=20),
+        digits.validation(),
+        digits,
+    ):
+        assert not stored.find(tmp_path, cells)
+        run = fclkit.run(fclkit.Scenario.class_incremental(data, 2, class_order=1993))
+        records.store(tmp_path, records.of_run(run))
+    (rows,) = stored.find(tmp_path, cells).values()
+    assert rows.accuracy.iloc[-1] == run.results["afcl"]["accuracy"]
 
 
 def test_a_cell_with_fewer_epochs_takes_those_alone(ran, small_grid, tmp_path):
