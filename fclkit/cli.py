@@ -1,5 +1,7 @@
 """The `fclkit` command. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Iterator
@@ -85,9 +87,12 @@ def run(
         raise FclkitError(
             "With --scheduler, the workers set how many runs go at once. Drop --jobs."
         )
-    from fclkit.reporting import runner, sweep
+    from fclkit.reporting import sweep
 
     planned = sweep.from_shell(arguments or [])
+
+    from fclkit.reporting import runner  # only now, so that a refusal does not wait for Jupyter
+
     with _stoppable():
         failed = runner.run_all(planned, out, jobs, scheduler, force)
     index(out)
@@ -193,7 +198,16 @@ for command in commands.COMMANDS:
     app.command()(command)
 
 
+def _start_quickly() -> None:
+    """Skip seconds of work that our imports would cause, and that no command needs."""
+    gc.set_threshold(50_000)  # imports make a million objects, and hardly any garbage
+    atexit.register(gc.freeze)
+    # If JupyterLab brought it, jsonschema builds this grammar of addresses, which no notebook has.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+
+
 def main() -> None:
+    _start_quickly()
     try:
         app(prog_name="fclkit")
     except (FclkitError, OSError) as error:

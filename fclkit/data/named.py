@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -214,10 +215,11 @@ def read(name: str) -> Pictures:
 
 
 def _digits() -> Parts:
-    from sklearn.datasets import load_digits  # slow to import, and needed here alone
-
-    digits = load_digits()
-    return {"train": Images(list(digits.images / 16), digits.target.astype(str))}
+    """The file of scikit-learn's `load_digits`, as importing that library takes a second."""
+    library: Any = find_spec("sklearn")
+    table = np.loadtxt(Path(library.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
+    images, labels = table[:, :-1].reshape(-1, 8, 8) / 16, table[:, -1].astype(int)
+    return {"train": Images(list(images), labels.astype(str))}
 
 
 def _find(name: str) -> Parts | None:

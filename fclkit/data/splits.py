@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy  # which imports its parts when they are first used
 
 from fclkit.data.images import Item, digest
 
@@ -117,4 +116,5 @@ def _joined(groupings: Sequence[np.ndarray]) -> np.ndarray:
     count = len(groupings[0])
     firsts = np.concatenate([np.unique(codes, return_index=True)[1][codes] for codes in groupings])
     links = np.ones(len(firsts)), (np.tile(np.arange(count), len(groupings)), firsts)
-    return connected_components(coo_array(links, shape=(count, count)), directed=False)[1]
+    graph = scipy.sparse.coo_array(links, shape=(count, count))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]

@@ -1,4 +1,4 @@
-"""Print the benchmark's tables."""
+"""Print the benchmark's tables, as Markdown."""
 
 import sys
 
@@ -7,17 +7,22 @@ import typer
 from fclkit._utils.progress import note
 from fclkit.data.loading import load
 from fclkit.errors import FclkitError
-from fclkit.speed.suite import Suite, readable
+from fclkit.speed import report
+from fclkit.speed.suite import Suite, like_cifar
 
 
-def main(dataset: str = "digits", budget: str = "auto", device: str = "auto") -> None:
-    """Time the solvers on a dataset, then the VAEs, extraction, and the solvers' growth."""
+def main(dataset: str | None = None, budget: str = "auto", device: str = "auto") -> None:
+    """Time the solvers, the VAEs, extraction, the baselines and the commands.
+
+    Without a dataset the solvers get digits, or with --budget full, 50,000 random rows.
+    """
     try:
-        suite = Suite(load(dataset, device=device), budget, device)
-        print(f"{suite.data.name}, {suite.budget} sizes, on {suite.machine}")
-        for contest in (suite.solvers, suite.federations, suite.vaes, suite.extraction):
-            print(f"\n{contest.__name__}\n{readable(contest()).to_string()}")
-        print(f"\ngrowth\n{suite.growth().to_string(float_format='{:.3g}'.format, na_rep='–')}")
+        is_random = dataset is None and budget == "full"
+        data = like_cifar() if is_random else load(dataset or "digits", device=device)
+        suite = Suite(data, budget, device)
+        print(report.heading(suite), end="")
+        for title, measure in report.tables(suite):
+            print(report.section(title, measure()), end="", flush=True)
     except FclkitError as error:
         note(f"Error: {error}")
         sys.exit(1)

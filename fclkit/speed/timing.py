@@ -29,11 +29,7 @@ def race(contenders: Contenders, repeats: int, device: torch.device) -> pd.DataF
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, work in contenders.items():
-            devices.synchronize(device)
-            start = time.perf_counter()
-            work()
-            devices.synchronize(device)
-            times[name].append(time.perf_counter() - start)
+            times[name].append(_seconds(work, device))
             time.sleep(min(SETTLE_S, times[name][-1]))
     first = next(iter(answers.values()))
     rows = {
@@ -47,6 +43,26 @@ def race(contenders: Contenders, repeats: int, device: torch.device) -> pd.DataF
         for name, seconds in times.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("contender")
+
+
+def once(work: Callable[[], Any], device: torch.device) -> dict[str, float]:
+    """The seconds and the peak memory of one call, for a job that is too long to repeat."""
+    cost = {}
+
+    def timed() -> None:
+        cost["seconds"] = _seconds(work, device)
+
+    if math.isnan(peak := peak_bytes(timed, device)):
+        timed()
+    return cost | {"peak_mb": peak / 1e6}
+
+
+def _seconds(work: Callable[[], Any], device: torch.device) -> float:
+    devices.synchronize(device)
+    start = time.perf_counter()
+    work()
+    devices.synchronize(device)
+    return time.perf_counter() - start
 
 
 def peak_bytes(work: Callable[[], Any], device: torch.device) -> float:

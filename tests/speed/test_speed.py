@@ -3,17 +3,19 @@
 import itertools
 import json
 import math
+from subprocess import CompletedProcess
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from fclkit.speed import contests, timing
-from fclkit.speed.suite import readable, storable
+from fclkit import FclkitError
+from fclkit.speed import backbones, card, commands, contests, report, timing
+from fclkit.speed.suite import Suite, readable, storable
 
 CPU = torch.device("cpu")
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
-DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=needs_card)]
+DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=pytest.mark.cuda)]
 
 
 def test_contenders_take_turns_and_the_warm_up_is_not_timed(monkeypatch):
@@ -74,13 +76,12 @@ def test_the_floor_of_the_vaes_has_the_products_that_training_has(monkeypatch):
 
     def counted(product):
         def call(*tensors, **out):
-            operations[-1] += tensors[-2].numel() * tensors[-1].shape[-1]
+            operations[-1] += tensors[0].numel() * tensors[1].shape[-1]
             return product(*tensors, **out)
 
         return call
 
-    for name in ("bmm", "baddbmm"):
-        monkeypatch.setattr(torch, name, counted(getattr(torch, name)))
+    monkeypatch.setattr(contests.stacked, "product", counted(contests.stacked.product))
     contenders = contests.vaes(count=2, rows=40, width=8, epochs=2, device=CPU)
     for name in ("stacked", "their products alone"):
         operations.append(0)
@@ -89,11 +90,20 @@ def test_the_floor_of_the_vaes_has_the_products_that_training_has(monkeypatch):
 
 
 def test_every_engine_that_is_installed_gives_the_plain_loops_features():
-    features = {name: np.asarray(work()) for name, work in contests.extraction(2, CPU).items()}
+    features = {
+        name: np.asarray(work())
+        for name, work in backbones.images(backbones.RESNET, 2, CPU).items()
+    }
     plain = features.pop("a plain eager loop")
     for name, found in features.items():
         bound = 0.05 if "bfloat16" in name else 1e-5
         assert np.linalg.norm(found - plain) < bound * np.linalg.norm(plain), name
+
+
+def test_both_ways_give_sentences_the_same_features():
+    pytest.importorskip("transformers")
+    ours, plain = (work() for work in backbones.sentences(3, CPU).values())
+    np.testing.assert_allclose(ours, plain, atol=1e-4)
 
 
 def test_a_stored_race_keeps_a_tiny_distance_and_is_plain_json():
@@ -102,3 +112,38 @@ def test_a_stored_race_keeps_a_tiny_distance_and_is_plain_json():
     rows = json.loads(json.dumps(storable(timing.race(contenders, 1, CPU)), allow_nan=False))
     distances = {row["contender"]: row["distance"] for row in rows}
     assert distances == {"ours": 0, "near": 2**-44, "floor": None}
+
+
+def test_a_table_of_costs_compares_each_size_with_a_tenth_of_it():
+    jobs = [("a", 7), ("a", 10), ("a", 100), ("b", 100)]
+    index = pd.MultiIndex.from_tuples(jobs, names=["job", "size"])
+    table = pd.DataFrame({"seconds": [1, 2, 9, 5], "peak_mb": [1, 4, 8, math.nan]}, index)
+    assert report.section("Costs", table).splitlines()[-3:] == [
+        "| a | 10 | 2.00 | 4 | – | – |",
+        "| a | 100 | 9.00 | 8 | 4.5 × | 2.0 × |",
+        "| b | 100 | 5.00 | – | – | – |",
+    ]
+
+
+def test_a_commands_memory_is_its_own_and_its_failure_is_no_time(tmp_path):
+    with pytest.raises(FclkitError, match="status 1: no such thing"):
+        commands._python(tmp_path, "sys.exit('no such thing')")
+    peak = commands._python(tmp_path, "b'x' * 50_000_000")["peak_mb"]
+    assert math.isnan(peak) or 50 < peak < 100
+
+
+@pytest.mark.parametrize(("status", "divisor"), [(0, 1), (1, 1), (0, 0)])
+def test_the_cards_file_holds_every_part_whatever_fails(
+    status, divisor, digits, tmp_path, monkeypatch
+):
+    def measure(divisor):
+        return lambda: pd.DataFrame({"seconds": [3 / divisor], "peak_mb": [1]})
+
+    monkeypatch.setattr(card, "cuda_tests", lambda: CompletedProcess([], status, "the log\n"))
+    parts = [("First", measure(divisor)), ("Last", measure(2))]
+    monkeypatch.setattr(report, "tables", lambda *_, **__: parts)
+    is_good = card.check(Suite(digits, device="cpu"), tmp_path / "card.md")
+    text = (tmp_path / "card.md").read_text(encoding="utf-8")
+    assert is_good == ((status, divisor) == (0, 1)) == ("FAILED" not in text)
+    assert "the log" in text and "| 1.50 |" in text
+    assert ("ZeroDivisionError" in text) == (divisor == 0)

@@ -1,5 +1,6 @@
 """A frozen model, from images to features."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -25,7 +26,7 @@ BLOCKS = {
     "3b-2x2": (3, 1, 2),
     "4a-2x2": (4, 0, 2),
 }
-CPU_BATCH = 8  # small enough for the activations to stay in the processor's cache
+CPU_BATCH = {"float32": 8, "bfloat16": 16}  # so that the activations stay in the processor's cache
 GPU_BATCH = 64
 
 
@@ -116,12 +117,16 @@ class Network:
             if in_onednn and all(weight.isfinite().all() for weight in model.parameters()):
                 speedups.use_onednn(model, self._precision)
                 speedups.fuse_relus(model)
+                speedups.fuse_shortcuts(model)
         elif isinstance(model, ClassToken):
+            speedups.fold_layer_scales(model)
             if in_onednn:
                 speedups.use_onednn(model, self._precision)
                 speedups.fuse_gelus(model)
             if in_onednn and self._precision == "bfloat16":
-                speedups.use_plain_attention(model.model)
+                speedups.stay_in_bfloat16(model.model)
+                if not onednn.has_amx():
+                    speedups.use_plain_attention(model.model)
             speedups.finish_class_token_alone(model)
         return model.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -151,10 +156,18 @@ class Network:
         return {kind: x.cpu().contiguous().numpy() for kind, x in made.items()}
 
     def _inputs(self, items: list[Item]) -> Iterator[Tensor]:
-        how, step = self.preprocessor, CPU_BATCH if self._device.type == "cpu" else GPU_BATCH
+        how = self.preprocessor
+        step = CPU_BATCH[self._precision] if self._device.type == "cpu" else GPU_BATCH
         mean, std = devices.send(torch.tensor([how.mean, how.std]), self._device)[..., None, None]
-        for x in feeding.batches(items, step, how.resize, self._device, how.read):
-            yield x.sub_(mean).div_(std).contiguous(memory_format=torch.channels_last)
+
+        def prepared(x: Tensor) -> Tensor:
+            """Resizing and normalising commute, so we normalise where there are fewer pixels."""
+            if x.shape[2] * x.shape[3] < math.prod(how.sides):
+                return how.resize(x.sub_(mean.to(x.device)).div_(std.to(x.device)))
+            return how.resize(x).sub_(mean.to(x.device)).div_(std.to(x.device))
+
+        for x in feeding.batches(items, step, prepared, self._device, how.read):
+            yield x.contiguous(memory_format=torch.channels_last)
 
 
 def _averaged(maps: Tensor, side: int) -> Tensor:

@@ -20,6 +20,11 @@ def supports(precision: str) -> bool:
     return precision == "float32" or KERNELS._is_mkldnn_bf16_supported()
 
 
+def has_amx() -> bool:
+    """Whether the processor has Intel's units for matrices in bfloat16."""
+    return getattr(torch.cpu, "_is_amx_tile_supported", bool)()
+
+
 class Dense(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
@@ -47,10 +52,12 @@ class Convolution(nn.Module):
         self.weight, self.bias, self.geometry = weight, bias, (padding, stride, dilation, groups)
         self.activation = "none"
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
+        """With `onto`, the output is added to that tensor in place, before the activation."""
         x = x.to(self.weight.dtype, memory_format=torch.channels_last)
         if not self.weight.is_mkldnn:  # the best layout depends on the size of the input
             self.weight = KERNELS._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
-        return KERNELS._convolution_pointwise(
-            x, self.weight, self.bias, *self.geometry, self.activation, [], ""
-        )
+        layer, then = (self.weight, self.bias, *self.geometry), (self.activation, [], "")
+        if onto is None:
+            return KERNELS._convolution_pointwise(x, *layer, *then)
+        return KERNELS._convolution_pointwise_.binary(onto, x, *layer, "add", 1.0, *then)

@@ -1,5 +1,6 @@
 """Rewrites that make a frozen network faster, and change its output by rounding alone."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +21,24 @@ def fold_batch_norms(resnet: nn.Module) -> None:
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 setattr(parent, first, fuse_conv_bn_eval(conv, norm))
                 setattr(parent, second, nn.Identity())
+
+
+def fold_layer_scales(transformer: nn.Module) -> None:
+    """Merge each of DINOv2's scales into the dense layer that feeds it."""
+    for parent in list(transformer.modules()):
+        for name, source in (("layer_scale1", "attention"), ("layer_scale2", "mlp")):
+            if hasattr(parent, name):
+                scale = getattr(parent, name).lambda1
+                *_, dense = (m for m in getattr(parent, source).modules() if type(m) is nn.Linear)
+                dense.weight.mul_(scale[:, None])
+                dense.bias.mul_(scale)
+                setattr(parent, name, nn.Identity())
+
+
+def stay_in_bfloat16(transformer: Any) -> None:
+    """Keep the tokens in bfloat16 between the layers too, until the norm that gives features."""
+    transformer.embeddings.register_forward_hook(lambda _layer, _given, out: out.bfloat16())
+    transformer.layernorm.register_forward_pre_hook(lambda _, given: given[0][:, :1].float())
 
 
 def finish_class_token_alone(transformer: nn.Module) -> None:
@@ -64,6 +83,20 @@ def fuse_relus(resnet: Any) -> None:
                 parent.maxpool = MaxPool()
 
 
+def fuse_shortcuts(resnet: Any) -> None:
+    """Have the second convolution of each plain block add the shortcut and apply the ReLU."""
+    plain = [Convolution, nn.Identity, nn.Identity, nn.Identity, nn.Identity]
+    plain += [Convolution, nn.Identity, nn.ReLU]
+    for block in resnet.modules():
+        layers = [type(one) for name, one in block.named_children() if name != "downsample"]
+        if type(block).__name__ == "BasicBlock" and layers == plain:
+            block.conv2.activation, block.forward = "relu", partial(_plain_block, block)
+
+
+def _plain_block(block: Any, x: Tensor) -> Tensor:
+    return block.conv2(block.conv1(x), onto=block.downsample(x) if block.downsample else x)
+
+
 class MaxPool(nn.Module):
     """A ResNet's `MaxPool2d(3, 2, 1)` after a ReLU, without the indices that torch works out."""
 
@@ -89,7 +122,7 @@ def fuse_gelus(transformer: nn.Module) -> None:
 
 
 def use_plain_attention(transformer: Any) -> None:
-    """In bfloat16 on a CPU, torch's fused attention takes twice as long as oneDNN's products."""
+    """In bfloat16 without AMX, torch's fused attention takes twice as long as oneDNN's products."""
     import_transformers().AttentionInterface.register("fclkit", _attention)
     transformer.config._attn_implementation = "fclkit"
 

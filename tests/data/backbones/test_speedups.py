@@ -72,6 +72,7 @@ def small_transformer(kind, **options):
         ("Dinov2", {}),
         ("Dinov2", {"use_swiglu_ffn": True}),
         ("resnet10t", None),
+        ("seresnet18", None),
     ],
 )
 def test_features_are_the_untouched_models(kind, options, random_model, monkeypatch):
@@ -87,12 +88,15 @@ def test_features_are_the_untouched_models(kind, options, random_model, monkeypa
         return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
     assert distance("float32") < 1e-5 < distance("bfloat16") < 0.03
+    has_amx = onednn.has_amx()
+    monkeypatch.setattr(onednn, "has_amx", lambda: not has_amx)
+    assert distance("bfloat16") < 0.03
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
     monkeypatch.setattr(onednn, "KERNELS", None)
     assert distance("float32") < 1e-5
 
 
-@pytest.mark.parametrize("layer", ["conv1", "layer1.0.conv1"])
+@pytest.mark.parametrize("layer", ["conv1", "layer1.0.conv1", "layer1.0.conv2"])
 def test_a_fused_relu_does_not_hide_weights_that_are_not_finite(random_model, layer):
     model = random_model("resnet18")
     model.get_submodule(layer).weight.data[0] = torch.nan
