@@ -23,10 +23,6 @@ METHODS: dict[str, type[Any]] = {
     **forms.METHODS,
 }
 
-# If a figure cannot show all, the papers' methods go first, and then one of each kind.
-FIRST = ("afcl", "fedae", "afcl-compact", "glfc", "fedavg", "fedspace", "joint", "central")
-MOST_CURVES = 6
-
 # The loop's own setting: it overrides the budget for one method that trains in rounds.
 EPOCHS = "epochs"
 
@@ -42,19 +38,6 @@ REQUIRED = {
 
 def is_builtin(spec: Any) -> bool:
     return isinstance(spec, str) and spec in METHODS
-
-
-def few(methods: Sequence[str]) -> list[str]:
-    """As many of the methods as one figure can show, in their order. A user's own always stay."""
-    order = [*FIRST, *METHODS]
-
-    def rank(method: str) -> tuple[bool, int]:
-        """Where a baseline has both forms, the better one stands for it."""
-        name = method.removesuffix("-paper")
-        return name != method and name in methods, order.index(name)
-
-    kept = sorted(filter(is_builtin, methods), key=rank)[:MOST_CURVES]
-    return [method for method in methods if method in kept or not is_builtin(method)]
 
 
 def builtins(model: str | None = None) -> dict[str, type[Any]]:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fclkit.catalog import METHODS
 from fclkit.metrics import EVALUATIONS, Evaluation, Metric, repeats
 from fclkit.metrics.balance import is_uneven
 from fclkit.reporting import collect, comparing, naming
 from fclkit.reporting.parameters import READING_DEFAULTS
+from fclkit.reporting.roster import METHODS
 
 SYMBOLS = {"alpha": "α", "gamma": "γ"}
 MOST_COLUMNS = 6  # of conditions side by side
@@ -34,8 +34,13 @@ class Comparison:
     copies: pd.DataFrame  # seeds that ran again, beside the `run_counted` and `accuracy_counted`
 
     @cached_property
+    def listed(self) -> list[Any]:
+        """The `rows` as named tuples."""
+        return list(self.rows.itertuples())
+
+    @property
     def first(self) -> Any:
-        return next(self.rows.itertuples())
+        return self.listed[0]
 
     @property
     def evaluation(self) -> Evaluation:

@@ -16,7 +16,7 @@ from fclkit._utils.digests import digest
 from fclkit._utils.files import StrPath
 from fclkit.errors import FclkitError
 from fclkit.experiment.identity import Identity, read_right
-from fclkit.reporting import naming, records
+from fclkit.reporting import naming, records, reduced, roster
 
 NAMES = ["run", "notebook", "method", "label"]
 COSTS = ["runtime_s", "bytes_sent", "bytes_received", "bytes_stored"]
@@ -211,6 +211,8 @@ def _method_rows(folder: str, record: records.RunRecord, method: str) -> list[di
     # Rounds matter to a one-shot method only when they decide who is drawn.
     effort = f"rounds={budget.rounds}, epochs={budget.epochs}"
     schedule = f"{budget.name} {budget.rounds} × {budget.epochs}"
+    if reduced.short_extractor(data.backbone):
+        schedule = schedule.replace("full", "reduced")
     if budget.epochs is None:
         effort = "" if participation == 1 else f"rounds={budget.rounds}"
         schedule = "one shot" if participation == 1 else f"one shot, {budget.rounds} draws"
@@ -262,11 +264,9 @@ def _variant(identity: Identity, result: records.Result, gamma: Any) -> str:
 
     The condition names the run's `gamma`, so a built-in method names only one that differs from it.
     """
-    from fclkit.catalog import METHODS  # and so torch
-
     settings = {k: "None" if value is None else value for k, value in identity.settings.items()}
     code = [f"code {identity.code[:6]}"]
-    if identity.method in METHODS:
+    if identity.method in roster.METHODS:
         code = [f"version {identity.code}"]
         if gamma is not None:
             own = result.settings.get("gamma")

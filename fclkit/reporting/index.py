@@ -1,10 +1,9 @@
-"""The index of a folder of runs: index.html, README.md, tables/ and figures/.
+"""The index of a folder of runs: a front page, a page for each experiment, tables/ and figures/.
 
 Each file names itself in a mark. Only a file that bears its own mark is replaced or removed, so
 users' files are safe, and so are their renamed copies of ours.
 """
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,72 +16,63 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from fclkit._utils.escaping import markdown_text
 from fclkit._utils.files import atomic, locked
 from fclkit._utils.progress import note
-from fclkit.reporting import (
-    averaging,
-    collect,
-    exports,
-    figures,
-    naming,
-    notebooks,
-    tables,
-)
+from fclkit.reporting import cells, chapters, collect, exports, figures, sections
 
-SUFFIXES = {"tables": (".csv", ".tex"), "figures": (".pdf", ".png")}
+SUFFIXES = {"tables": (".csv", ".tex"), "figures": (".pdf", ".png"), "pages": (".html", ".md")}
 
 _TEMPLATES = Environment(
-    loader=PackageLoader("fclkit.reporting", "templates/index"),
+    loader=PackageLoader("fclkit.reporting"),
     autoescape=select_autoescape(["html"]),
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_TEMPLATES.filters |= {"text": markdown_text, "url": lambda path: quote(os.fsencode(path))}
+_TEMPLATES.filters |= {
+    "text": markdown_text,
+    "url": lambda path: quote(os.fsencode(path)),
+    "standing": cells.standing,
+    "phrases": sections.split_phrases,
+}
+_TEMPLATES.globals["limits"] = figures.LIMITS
 
 
-class Section:
-    """A comparison as the index shows it. Tables and figures are listed by their files' stems."""
+def build_index(folder: Path, overview: Callable[[pd.DataFrame], Any] | None = None) -> Path:
+    """Write the index of the runs under `folder`, and return the path of its HTML front page.
 
-    def __init__(self, comparison: averaging.Comparison, stem: str, title: str) -> None:
-        self.stem, self.title = stem, title
-        self.notebook = f"{stem.replace('_', '/', 1)}.ipynb"  # where `fclkit paper` keeps one
-        self.notes, self.problems = tables.notes(comparison), tables.disagreements(comparison)
-        self.tables = {f"{stem}_{table.name}": table for table in tables.tables(comparison)}
-        self.figures, self.undrawn = figures.charts(comparison, stem)
-
-
-def build_index(
-    folder: Path, planned: Callable[[pd.DataFrame], list[Any]] = lambda frame: []
-) -> Path:
-    """Write the index of the runs under `folder`, and return the path of its HTML page.
-
-    From the runs' frame, `planned` makes the table that says what has been run, and what has not.
+    In a folder of the papers' grid, `overview` makes their verdicts from the runs' frame.
     """
     root = collect.existing(folder)
     with locked(root / "index.html"):
         runs = collect.scan(root)
-        sections = _sections(runs.frame)
-        problems = runs.problems + [line for section in sections for line in section.problems]
+        found = sections.of(runs.frame)
+        problems = runs.problems + [line for each in found.values() for line in each.problems]
         for problem in problems:
             note(f"Left out of the index: {problem}")
-        _export(root, sections)
+        _export(root, found)
+        readme, page = _free(root / "README.md"), _free(root / "index.html")
         context = {
-            "chapters": _chapters(runs.folders),
+            "chapters": chapters.of(runs.folders, None if overview else root),
+            "runs": runs.folders,
             "failed": [run for run in runs.folders if run.error is not None],
             "problems": problems,
-            "sections": sections,
-            "planned": planned(runs.frame),
-            "limits": figures.LIMITS,
+            "sections": found,
+            "overview": overview(runs.frame) if overview else None,
+            "fronts": {".md": readme.name, ".html": page.name},
             "exists": lambda *parts: root.joinpath(*parts).is_file(),
         }
-        _write_page(root / "README.md", context)
-        return _write_page(root / "index.html", context)
+        for stem, section in found.items():
+            for suffix in SUFFIXES["pages"]:
+                _render("experiment", root / "pages" / (stem + suffix), context, section=section)
+        for path in (readme, page):
+            _render("front", path, context)
+        return page
 
 
 def outdated(root: Path) -> list[str]:
     """The tables under `root` that no longer say what its results say."""
-    sections = _sections(collect.scan(root).frame)
-    now = {stem: exports.as_csv(table) for each in sections for stem, table in each.tables.items()}
+    found = sections.of(collect.scan(root).frame).values()
+    now = {stem: exports.as_csv(table) for each in found for stem, table in each.tables.items()}
     return [
         f"tables/{path.name}"
         for path in sorted((root / "tables").glob("*.csv"))
@@ -90,48 +80,13 @@ def outdated(root: Path) -> list[str]:
     ]
 
 
-def _chapters(runs: list[collect.RunFolder]) -> list[tuple[str, str, list[collect.RunFolder]]]:
-    """Each notebook's name, title and runs: ours in reading order, then the user's."""
-    ours, chapters = notebooks.workbook(), []
-    for name in dict.fromkeys([*ours, *sorted(run.notebook for run in runs)]):
-        if not (its := [run for run in runs if run.notebook == name]):
-            continue
-        title = ""
-        if name in ours:
-            source = json.loads(ours[name].read_bytes())["cells"][0]["source"]
-            name, title = ours[name].stem, "".join(source).partition("\n")[0].lstrip("# ")
-        chapters.append((name, title, its))
-    return chapters
-
-
-def _sections(frame: pd.DataFrame) -> list[Section]:
-    sections: dict[str, Section] = {}
-    order = {name: at for at, name in enumerate(notebooks.workbook())}
-    comparisons = averaging.comparisons(frame)
-    for comparison in sorted(comparisons, key=lambda c: order.get(c.first.notebook, len(order))):
-        first = comparison.first
-        title = f"{comparison.evaluation.title} on {first.dataset}"
-        stem = f"{first.evaluation}_{first.dataset}"
-        if first.notebook != first.evaluation:
-            title, stem = f"{title}, from {first.notebook}", f"{first.notebook}_{stem}"
-        if first.slice:
-            title = f"{title} (slice: {first.slice})"
-            stem = f"{stem}_slice_{first.slice.replace(' ', '_')}"
-        if first.by_authors:
-            title, stem = f"{title}, under its authors' protocol", f"{stem}_authors"
-        if first.validation:
-            title, stem = f"{title}, scored on held-out training data", f"{stem}_validation"
-        stem = naming.safe_name(*stem.split("_"), *([title] if stem in sections else []))
-        sections[stem] = Section(comparison, stem, title)
-    return list(sections.values())
-
-
-def _export(root: Path, sections: list[Section]) -> None:
-    wanted = set()
-    for section in sections:
+def _export(root: Path, found: Mapping[str, sections.Section]) -> None:
+    wanted = {root / "pages" / stem for stem in found}
+    for section in found.values():
         for stem, table in section.tables.items():
             wanted.add(root / "tables" / stem)
-            notes = [f"{section.title}. {table.title}.", *table.notes, *section.notes]
+            notes = [f"{section.title}. {table.title}.", *section.cautions, *table.notes]
+            notes += [f"All runs: {section.shared}.", *section.notes]
             files = {".tex": f"% {_mark(stem)}\n{exports.as_latex(table, notes)}"}
             files[".csv"] = exports.as_csv(table)
             _write({root / "tables" / (stem + suffix): text for suffix, text in files.items()})
@@ -149,13 +104,17 @@ def _export(root: Path, sections: list[Section]) -> None:
                 path.unlink()
 
 
-def _write_page(path: Path, context: dict[str, Any]) -> Path:
-    template = _TEMPLATES.get_template(path.name)
+def _free(path: Path) -> Path:
+    """Where a front page goes: at `path`, unless the user has a file there."""
     if path.exists() and not _is_ours(path):
         yours, path = path, path.with_stem(f"{path.stem}-fclkit")
         note(f"Kept your {yours}. The generated one is {path.name}.")
-    _write({path: template.render(context, mark=_mark(path.stem))})
     return path
+
+
+def _render(name: str, path: Path, context: Mapping[str, Any], **more: Any) -> None:
+    template = _TEMPLATES.get_template(f"index/{name}{path.suffix}")
+    _write({path: template.render(context, mark=_mark(path.stem), **more)})
 
 
 def _mark(stem: str) -> str:

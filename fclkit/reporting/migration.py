@@ -9,6 +9,7 @@ from typing import Any
 from fclkit._utils.digests import digest
 from fclkit.data.names import NAMES, named_source
 from fclkit.experiment.identity import Identity
+from fclkit.reporting.roster import METHODS
 
 
 def upgrade(record: dict[str, Any]) -> dict[str, Any]:
@@ -20,8 +21,6 @@ def upgrade(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _identity(record: dict[str, Any], method: str, result: dict[str, Any]) -> Identity:
-    from fclkit.catalog import METHODS  # and so torch
-
     given, environment, budget = record["parameters"], result["environment"], result["budget"]
     version, sources = environment.get("version"), result["setting_sources"]
     code = str(1 if version is None else version)

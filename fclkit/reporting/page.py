@@ -19,11 +19,11 @@ from pygments.lexers import PythonLexer
 from fclkit import __version__
 from fclkit._utils.wording import listing
 from fclkit.metrics.balance import is_uneven
-from fclkit.reporting import naming, records
+from fclkit.reporting import naming, records, reduced
 from fclkit.reporting.parameters import READING_DEFAULTS
 
 TEMPLATES = Environment(
-    loader=PackageLoader("fclkit.reporting", "templates/report"),
+    loader=PackageLoader("fclkit.reporting"),
     autoescape=True,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -58,8 +58,11 @@ def render(notebook: NotebookNode, record: records.RunRecord, earlier: Mapping[s
                     figures.append(shown)
             code = Markup(highlight(cell.source, PythonLexer(), CODE))
             blocks.append({"code": code, "lines": cell.source.splitlines(), "outputs": outputs})
-    return TEMPLATES.get_template("report.html").render(
-        title=markdown(f"# {title}"),
+    runs = [(record["data"]["backbone"], result) for result in record["results"].values()]
+    if runs and record["data"].get("slice"):
+        title += ", on a slice of the data"
+    return TEMPLATES.get_template("report/report.html").render(
+        title=markdown(f"# {reduced.title(title, runs)}"),
         record=record,
         parameters=naming.words(naming.other_than(READING_DEFAULTS, record["parameters"])),
         uneven=[result for result in record["results"].values() if is_uneven(result)],

@@ -1,23 +1,21 @@
 """A comparison's tables and their notes. The templates and `exports` format them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from operator import attrgetter
+from dataclasses import replace
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fclkit._utils import wording
-from fclkit.baselines import forms
-from fclkit.catalog import METHODS
 from fclkit.fedae import published
 from fclkit.metrics import Metric
 from fclkit.metrics.base import BALANCED
-from fclkit.reporting import comparing, naming
+from fclkit.reporting import comparing, naming, roster
 from fclkit.reporting.averaging import MOST_COLUMNS, Comparison, method_order, phrases
+from fclkit.reporting.cells import Key, Line, ResultTable, Stat
 
 COSTS = {
     "runtime_s": "Runtime (s)",
@@ -25,79 +23,50 @@ COSTS = {
     "bytes_received": "Received (MB)",
     "bytes_stored": "Stored (MB)",
 }
-UNFOLDED = (
-    "accuracy",
-    "balanced_accuracy",
-    "average_accuracy",
-    "table7_task_aware",
-    "table7_all_seen",
+# Why a cell has no number, by its column.
+DASHES = {
+    COSTS["bytes_received"]: "A dash under Received is not 0: that run was stored before fclkit "
+    "counted what clients receive.",
+    COSTS["bytes_stored"]: "A dash under Stored is not 0: that method does not report its state.",
+}
+UNDEFINED = (
+    "A dash for a metric means that some seed lacks it. It is a ratio to 0, or the tasks share "
+    "test rows, or the run is older than the metric."
+)
+CITED = (
+    f"Rows marked (published) are cited from: {published.FEDAE_SOURCE}, three clients. Levels "
+    "compare only under protocol=authors. The supplement names no label space, so its cells "
+    "stand in both."
 )
 
-
-@dataclass(frozen=True)
-class Stat:
-    mean: float
-    sd: float = math.nan
-    digits: int = 2
-    standing: str = ""  # "best", or "level" if it cannot be told from the best
-
-    def __str__(self) -> str:
-        numbers = [f"{x:,.{self.digits}f}" for x in (self.mean, self.sd) if not math.isnan(x)]
-        return " ± ".join(numbers) or "–"
-
-
-@dataclass(frozen=True)
-class Key:
-    """Letters that a note explains. CSV has no notes, and gets the meaning."""
-
-    letters: str
-    meaning: str
-
-    def __str__(self) -> str:
-        return self.letters
-
-
-@dataclass
-class ResultTable:
-    name: str
-    title: str
-    cells: pd.DataFrame  # of text, Stat and Key
-    notes: list[str] = field(default_factory=list)
-    prose: bool = False  # its cells wrap
-    folded: bool = False  # on GitHub, until it is asked for
-    slice: str = ""  # CSV has no title, and says this in a column
-    has_test_rows: bool = True  # whether all its results say which test rows they got right
-
-    def __post_init__(self) -> None:
-        cells = self.cells.fillna("").reset_index(drop=True)
-        self.cells = cells.loc[:, (cells != "").any()]
-        self.numeric = {k for k, its in cells.items() if any(isinstance(c, Stat) for c in its)}
-
-    @cached_property
-    def shown(self) -> pd.DataFrame:
-        """The cells as a reader sees them, with each condition named once."""
-        shown = self.cells.map(str)
-        if "Condition" in shown:
-            shown["Condition"] = shown.Condition.mask(shown.Condition.duplicated(), "")
-        return shown
+Column = dict[int, Any]  # a cell for each row of the comparison
 
 
 class Curves(NamedTuple):
     title: str
     axis: str
-    panels: dict[str, str]  # the name of each one's metric, by its title
+    panels: dict[str, Metric]  # by their titles
 
 
 def tables(comparison: Comparison) -> list[ResultTable]:
-    found = [_scores(comparison)]
+    ranked = {m: _ranked(comparison, m, _last(comparison, m.name)) for m in _headline(comparison)}
+    found = [_scores(comparison, ranked)]
     if _numbered(comparison):
-        found += _as_in_the_paper(comparison)
-    elif 1 < comparison.rows.condition.nunique() <= MOST_COLUMNS:
-        found[:0] = [_side_by_side(comparison, metric) for metric in _headline(comparison)]
+        found = [_summary(comparison), *found, *_as_in_the_paper(comparison)]
+    elif 1 < len(set(comparison.rows.condition)) <= MOST_COLUMNS:
+        found[:0] = [_side_by_side(comparison, *each) for each in ranked.items()]
     found.append(_methods(comparison))
+    roles = {row.name: roster.role(row.method) for row in comparison.listed}
+    has_test_rows = comparison.runs.right.notna().all()
     for table in found:
-        table.folded = table is not found[0] and table.name not in UNFOLDED
-        table.has_test_rows = comparison.runs.right.notna().all()
+        table.roles = {name: role for name, role in roles.items() if role}
+        table.has_test_rows = has_test_rows
+        table.brief += dict.fromkeys(
+            DASHES.get(name, UNDEFINED)
+            for line in table.lines
+            for name, cell in line.items()
+            if isinstance(cell, Stat) and math.isnan(cell.mean)
+        )
         if comparison.first.slice:
             table.slice = comparison.first.slice
             table.title += f", on a slice: {table.slice}"
@@ -107,14 +76,14 @@ def tables(comparison: Comparison) -> list[ResultTable]:
 def curves(comparison: Comparison) -> dict[str, Curves]:
     """What is drawn by task, by the figure's name."""
     found = {
-        metric.name: Curves(_title(metric).replace(" (%)", ""), metric.title, {"": metric.name})
+        metric.name: Curves(_title(metric).replace(" (%)", ""), metric.title, {"": metric})
         for metric in _headline(comparison)
         if metric.shape == "curve"
     }
     for metric in _numbered(comparison):
         empty = Curves(_table_title(metric), "Accuracy (%)", {})
         panel = comparison.evaluation.label_spaces[metric.space].removeprefix("among ")
-        found.setdefault(f"table{metric.table}", empty).panels[panel] = metric.name
+        found.setdefault(f"table{metric.table}", empty).panels[panel] = metric
     return found
 
 
@@ -131,169 +100,217 @@ def _numbered(comparison: Comparison) -> list[Metric]:
     return sorted(filter(attrgetter("table"), comparison.metrics), key=attrgetter("table"))
 
 
-def _table_title(metric: Metric) -> str:
-    return f"Table {metric.table}: {metric.title.lower().removesuffix(' (%)')}"
+def _table_title(metric: Metric, words: str = "") -> str:
+    return f"{metric.title.removesuffix(' (%)')}{words}, as in FedAE's Table {metric.table}"
 
 
 def _title(metric: Metric) -> str:
     return ", ".join(filter(None, [metric.title, metric.space.replace("_", " ")]))
 
 
-def _stats(comparison: Comparison, metric: str) -> pd.Series:
-    """By row and task."""
-    pairs = zip(comparison.mean[metric], comparison.sd[metric], strict=True)
-    cells = [_cost(metric, *pair) if metric in COSTS else Stat(*pair) for pair in pairs]
-    return pd.Series(cells, comparison.mean.index)
+def by_task(comparison: Comparison, metric: str) -> dict[int, list[Stat]]:
+    """Each row's curve."""
+    found: dict[int, list[Stat]] = {}
+    columns = comparison.mean.index, comparison.mean[metric], comparison.sd[metric]
+    for (row, _), mean, sd in zip(*(each.tolist() for each in columns), strict=True):
+        found.setdefault(row, []).append(Stat(mean, sd))
+    return found
 
 
-def _cost(metric: str, mean: float, sd: float) -> Stat:
-    unit = 1 if metric == "runtime_s" else 1e6
-    three_figures = 2 - math.floor(math.log10(mean / unit)) if mean / unit > 0 else 0
-    return Stat(mean / unit, sd / unit, min(max(three_figures, 0), 4))
+def _last(comparison: Comparison, metric: str) -> Column:
+    return {row: curve[-1] for row, curve in by_task(comparison, metric).items()}
 
 
-def _last(comparison: Comparison, metric: str) -> pd.Series:
-    return _stats(comparison, metric).groupby("row").last()
+def _cost(cell: Stat, unit: float) -> Stat:
+    three_figures = 2 - math.floor(math.log10(cell.mean / unit)) if cell.mean / unit > 0 else 0
+    return Stat(cell.mean / unit, cell.sd / unit, min(max(three_figures, 0), 4))
 
 
-def _ranked(comparison: Comparison, metric: Metric) -> pd.Series:
-    """The last task's cells, with each condition's best marked. Pooled controls do not compete."""
-    cells, rows = _last(comparison, metric.name), comparison.rows
-    means = metric.better * cells.map(attrgetter("mean"))
-    pooled = [name for name, method in METHODS.items() if method.pooled]
-    for _, own in means[~rows.method.isin(pooled)].dropna().groupby(rows.condition):
-        for row in own.index if len(own) > 1 else ():
-            pair = comparison.by_row[own.idxmax()], comparison.by_row[row]
-            if own[row] == own.max():
-                cells[row] = replace(cells[row], standing="best")
-            elif (gap := comparing.difference(*pair, metric.name)) and gap.low <= 0 <= gap.high:
-                cells[row] = replace(cells[row], standing="level")
+def _ranked(
+    comparison: Comparison,
+    metric: Metric,
+    cells: Column,
+    repeats: Mapping[int, comparing.Repeats] | None = None,
+) -> Column:
+    """The `cells`, with each condition's best marked. Pooled controls do not compete."""
+    repeats = repeats or comparison.by_row
+    contests: dict[str, dict[int, float]] = {}
+    for row in comparison.listed:
+        mean = metric.better * cells[row.Index].mean
+        if roster.role(row.method) != roster.POOLED and not math.isnan(mean):
+            contests.setdefault(row.condition, {})[row.Index] = mean
+    for means in contests.values():
+        best = max(means, key=means.__getitem__)
+        for at in means if len(means) > 1 else ():
+            if means[at] == means[best]:
+                cells[at] = replace(cells[at], standing="best")
+                continue
+            gap = comparing.difference(repeats[best], repeats[at], metric.name)
+            if gap and gap.low <= 0 <= gap.high:
+                cells[at] = replace(cells[at], standing="level")
     return cells
 
 
-def _by_task(comparison: Comparison, metric: str) -> pd.DataFrame:
-    return _framed(comparison, _stats(comparison, metric).unstack().add_prefix("Task "))
+def _tasks(comparison: Comparison, metric: str) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for row, curve in by_task(comparison, metric).items():
+        for task, cell in enumerate(curve, 1):
+            columns.setdefault(f"Task {task}", {})[row] = cell
+    return columns
 
 
-def _framed(comparison: Comparison, cells: Any) -> pd.DataFrame:
-    """`cells`, by row, between the columns that say what each row is."""
-    rows = comparison.rows
-    before = {"Condition": rows.condition, "Method": rows.name}
-    after = {"Seeds": rows.seeds.astype(str), "Budget": rows.schedule}
-    return pd.DataFrame(before | dict(cells) | after, rows.index)
+def _framed(comparison: Comparison, columns: Mapping[str, Column]) -> list[Line]:
+    """The `columns`, between those that say what each row is."""
+    return [
+        {"Condition": row.condition, "Method": row.name}
+        | {name: cells.get(row.Index, "") for name, cells in columns.items()}
+        | {"Seeds": str(row.seeds), "Budget": row.schedule}
+        for row in comparison.listed
+    ]
 
 
-def _by_method(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.sort_values("method", key=lambda names: names.map(method_order), kind="stable")
+def _by_method(comparison: Comparison) -> list[Any]:
+    return sorted(comparison.listed, key=lambda row: method_order(row.method))
 
 
-def _scores(comparison: Comparison) -> ResultTable:
+def _scores(comparison: Comparison, ranked: Mapping[Metric, Column]) -> ResultTable:
     """Accuracy beside what it cost."""
-    runs = comparison.runs
-    cells = {_title(metric): _ranked(comparison, metric) for metric in _headline(comparison)}
-    cells |= {title: _last(comparison, name) for name, title in COSTS.items()}
-    if runs.bytes_received.isna().all():
-        del cells[COSTS["bytes_received"]]
-    machines = pd.Series(map(wording.machine, runs.hardware, runs.device, runs.threads), runs.row)
-    letters = {machine: f"M{at}" for at, machine in enumerate(sorted(set(machines)), 1)}
-    timing = f"Timed on {machines.iloc[0]}."
+    columns = {_title(metric): cells for metric, cells in ranked.items()}
+    for name, title in COSTS.items():
+        unit = 1 if name == "runtime_s" else 1e6
+        columns[title] = {row: _cost(cell, unit) for row, cell in _last(comparison, name).items()}
+    if comparison.runs.bytes_received.isna().all():
+        del columns[COSTS["bytes_received"]]
+    timed_on = itemgetter("hardware", "device", "threads")
+    machines = {
+        row: sorted({wording.machine(*timed_on(run)) for run in its.values()})
+        for row, its in comparison.by_row.items()
+    }
+    every = sorted({machine for its in machines.values() for machine in its})
+    letters = {machine: f"M{at}" for at, machine in enumerate(every, 1)}
+    timing = f"Timed on {every[0]}."
     if len(letters) > 1:
-        own = machines.groupby("row").agg(lambda its: sorted(set(its)))
-        cells["Timed on"] = own.map(
-            lambda its: Key(", ".join(map(letters.__getitem__, its)), "; ".join(its))
-        )
+        columns["Timed on"] = {
+            row: Key(", ".join(map(letters.__getitem__, its)), "; ".join(its))
+            for row, its in machines.items()
+        }
         key = "; ".join(f"{letter} is {machine}" for machine, letter in letters.items())
         timing = f"Times come from different hardware or thread counts, and do not compare: {key}."
-    labels = comparison.rows.groupby("keeps", sort=False).label.unique()
+    labels: dict[str, dict[str, None]] = {}
+    for row in comparison.listed:
+        labels.setdefault(row.keeps, {})[row.label] = None
     notes = [
         *(f"Stored by {', '.join(its)}: {what}." for what, its in labels.items()),
         "Runtime is client plus server training, without the backbone or evaluation.",
         timing,
     ]
     title = "Accuracy and costs after the last task"
-    return ResultTable("scores", title, _framed(comparison, cells), notes)
+    return ResultTable("scores", title, _framed(comparison, columns), notes)
 
 
-def _side_by_side(comparison: Comparison, metric: Metric) -> ResultTable:
+def _side_by_side(comparison: Comparison, metric: Metric, cells: Column) -> ResultTable:
     """Methods down, conditions across."""
-    heads = comparison.rows.condition.unique()
-    rows = _by_method(comparison.rows.assign(cell=_ranked(comparison, metric)))
+    heads = dict.fromkeys(row.condition for row in comparison.listed)
+    methods: dict[tuple[str, ...], dict[str, Any]] = {}
+    for row in _by_method(comparison):
+        methods.setdefault((row.method, row.name, row.schedule), {})[row.condition] = row
     lines = []
-    for (_, name, budget), its in rows.groupby(["method", "name", "schedule"], sort=False):
-        its = its.set_index("condition")
-        seeds = its.seeds.reindex(heads, fill_value=0) if its.seeds.nunique() > 1 else its.seeds[:1]
-        cells = dict(its.cell.reindex(heads, fill_value="not run"))
+    for (_, name, budget), its in methods.items():
+        seeds = [row.seeds for row in its.values()]
+        seeds = [its[k].seeds if k in its else 0 for k in heads] if len({*seeds}) > 1 else seeds[:1]
         lines.append(
-            {"Method": name, **cells, "Seeds": ", ".join(map(str, seeds)), "Budget": budget}
+            {"Method": name}
+            | {head: cells[its[head].Index] if head in its else "not run" for head in heads}
+            | {"Seeds": ", ".join(map(str, seeds)), "Budget": budget}
         )
-    return ResultTable(metric.name, f"{_title(metric)} after the last task", pd.DataFrame(lines))
+    return ResultTable(metric.name, f"{_title(metric)} after the last task", lines)
+
+
+def _summary(comparison: Comparison) -> ResultTable:
+    """FedAE's Tables 5 to 7 in one, by their means over the tasks."""
+    columns, cited = {}, {}
+    for metric in sorted(_numbered(comparison), key=attrgetter("space"), reverse=True):
+        model, task = metric.key.split("_")
+        head = f"{model.capitalize()}, {task} task ({metric.space.replace('_', ' ')})"
+        cells, repeats = {}, {}
+        for row, its in comparison.by_row.items():
+            curves = [metric.read(run["result"]) or [None] for run in its.values()]
+            means = np.array([np.array(curve, float).mean() for curve in curves])
+            cells[row] = Stat(means.mean(), means.std(ddof=1) if len(means) > 1 else math.nan)
+            repeats[row] = {k: {**its[k], metric.name: m} for k, m in zip(its, means, strict=True)}
+        columns[head] = _ranked(comparison, metric, cells, repeats)
+        cited[head] = {k: np.mean(its) for k, its in published.FEDAE_TABLES[metric.key].items()}
+    lines, notes = _with_paper(comparison, columns, cited)
+    title = "Accuracy (%) as in FedAE's Tables 5 to 7, as means over the tasks"
+    note = (
+        "A local model is a client's own, and the global one is the server's. Task aware is among "
+        "the tested task's classes, and all seen is among all classes met so far."
+    )
+    return ResultTable("summary", title, lines, brief=[note, *notes])
 
 
 def _as_in_the_paper(comparison: Comparison) -> list[ResultTable]:
     """FedAE's Tables 5 to 7, their ratios, and the other curves by task."""
     found = []
     for metric in _numbered(comparison):
-        title = f"{_table_title(metric)}, {comparison.evaluation.label_spaces[metric.space]} (%)"
-        cells, notes = _with_paper(comparison, _by_task(comparison, metric.name), metric.key)
+        title = _table_title(metric, f", {comparison.evaluation.label_spaces[metric.space]} (%)")
+        theirs = published.FEDAE_TABLES[metric.key]
+        cited = {f"Task {at + 1}": {k: its[at] for k, its in theirs.items()} for at in range(5)}
+        lines, notes = _with_paper(comparison, _tasks(comparison, metric.name), cited)
         if metric.note:
             notes.append(metric.note)
-        found.append(ResultTable(f"table{metric.table}_{metric.space}", title, cells, notes))
+        found.append(ResultTable(f"table{metric.table}_{metric.space}", title, lines, notes))
     ratios = [metric for metric in comparison.metrics if metric.no_loss and not metric.headline]
-    cells = _framed(comparison, {_title(m): _last(comparison, m.name) for m in ratios})
+    lines = _framed(comparison, {_title(m): _last(comparison, m.name) for m in ratios})
     title = "Spatial and temporal retention after the last task"
     note = "KRS is Table 6 over Table 5, and KRT is Table 7 over its first value. 1 is no loss."
-    found.append(ResultTable("retention", title, cells, [note]))
-    return found + [
-        ResultTable(
-            metric.name, f"{_title(metric)} after each task", _by_task(comparison, metric.name)
-        )
-        for metric in _headline(comparison)
-        if metric.shape == "curve"
-    ]
+    found.append(ResultTable("retention", title, lines, [note]))
+    for metric in _headline(comparison):
+        if metric.shape == "curve":
+            lines = _framed(comparison, _tasks(comparison, metric.name))
+            found.append(ResultTable(metric.name, f"{_title(metric)} after each task", lines))
+    return found
 
 
 def _with_paper(
-    comparison: Comparison, ours: pd.DataFrame, table: str
-) -> tuple[pd.DataFrame, list[str]]:
+    comparison: Comparison, ours: Mapping[str, Column], theirs: Mapping[str, Mapping[str, Any]]
+) -> tuple[list[Line], list[str]]:
     """The paper's rows under ours of the same method, or last if ours have several conditions."""
-    first, rows = comparison.first, comparison.rows
-    if first.dataset != "cifar100" or first.slice or first.validation or (rows.tasks != 5).all():
-        return ours, []
-    several = rows.condition.nunique() > 1
-    cited = pd.DataFrame(
-        {
-            "method": f"{method}-paper" if f"{method}-paper" in set(rows.method) else method,
+    first, rows, lines = comparison.first, comparison.listed, _framed(comparison, ours)
+    comparable = first.dataset == "cifar100" and not first.slice and not first.validation
+    if not comparable or all(row.tasks != 5 for row in rows):
+        return lines, []
+    several = len({row.condition for row in rows}) > 1
+    both = [(row.method, line) for row, line in zip(rows, lines, strict=True)]
+    for method in next(iter(theirs.values())):
+        cited = dict.fromkeys(lines[0], "") | {
             "Condition": "the paper's" if several else "",
-            "Method": f"{METHODS[method].label.removesuffix(' (features)')} (published)",
-            **{f"Task {task}": Stat(value) for task, value in enumerate(values, 1)},
+            "Method": f"{roster.METHODS[method].label.removesuffix(' (features)')} (published)",
+            **{head: Stat(values[method]) for head, values in theirs.items()},
             "Seeds": "3",
             "Budget": "cited",
         }
-        for method, values in published.FEDAE_TABLES[table].items()
-    )
-    both = pd.concat([ours.assign(method=rows.method), cited])
-    return (both if several else _by_method(both)).drop(columns="method"), [
-        f"Rows marked (published) are cited from: {published.FEDAE_SOURCE}, three clients. Levels "
-        "compare only under protocol=authors. The supplement names no label space, so its cells "
-        "stand in both."
-    ]
+        has_form = any(row.method == f"{method}-paper" for row in rows)
+        both.append((f"{method}-paper" if has_form else method, cited))
+    if not several:
+        both.sort(key=lambda pair: method_order(pair[0]))
+    return [line for _, line in both], [CITED]
 
 
 def _methods(comparison: Comparison) -> ResultTable:
-    cells = pd.DataFrame(
-        {"Method": row.name, "Sends": row.sends, "Keeps": row.keeps}
-        | {
-            words.capitalize(): _settings(comparison.by_row[row.Index].values(), source)
-            for source, words in wording.SOURCES.items()
-        }
-        for row in _by_method(comparison.rows).itertuples()
-    )
+    lines = {}
+    for row in _by_method(comparison):
+        line = {"Method": row.name, "Sends": row.sends, "Keeps": row.keeps}
+        for source, words in wording.SOURCES.items():
+            line[words.capitalize()] = _settings(comparison.by_row[row.Index].values(), source)
+        lines[tuple(line.values())] = line
     title = "What each method sends and keeps, and where its settings come from"
-    remark = (
+    notes = [
+        "A tuned setting was chosen on held-out training data.",
         "A setting is also the paper's if only its authors' code gives it. AFCL's γ is inferred "
-        "from the code of AFL, the same group's earlier method."
-    )
-    return ResultTable("methods", title, cells.drop_duplicates(), [remark], prose=True)
+        "from the code of AFL, the same group's earlier method.",
+    ]
+    return ResultTable("methods", title, [*lines.values()], notes, prose=True)
 
 
 def _settings(runs: Iterable[Mapping[str, Any]], source: str) -> str:
@@ -306,46 +323,41 @@ def _settings(runs: Iterable[Mapping[str, Any]], source: str) -> str:
     return ", ".join(phrases({name: " or ".join(own) for name, own in values.items()}).values())
 
 
-def _uneven(runs: pd.DataFrame) -> list[str]:
-    found = [
-        "The classes are uneven, so balanced accuracy, the mean over the classes, comes first."
-    ]
-    for name, own in runs.groupby("name", sort=False).never_predicted:
-        if never := list(dict.fromkeys(own.sum())):
-            when = "" if all(set(its) == set(never) for its in own) else " in some runs"
-            found.append(f"{name} never predicts {wording.listing(never)}{when}.")
+def cautions(comparison: Comparison) -> list[str]:
+    """What a reader must know before any of a comparison's numbers."""
+    runs, found = comparison.runs, []
+    if comparison.first.slice:
+        found.append("This is a slice of the dataset: do not set it beside full-size results.")
+    if comparison.is_uneven:
+        found.append(
+            "The classes are uneven, so balanced accuracy, the mean over the classes, comes first."
+        )
+        for name, own in runs.groupby("name", sort=False).never_predicted:
+            if never := list(dict.fromkeys(own.sum())):
+                when = "" if all(set(its) == set(never) for its in own) else " in some runs"
+                found.append(f"{name} never predicts {wording.listing(never)}{when}.")
     return found
 
 
 def notes(comparison: Comparison) -> list[str]:
-    """What holds for all of a comparison's tables."""
-    runs = comparison.runs
+    """What else holds for all of a comparison's tables."""
+    runs, rows = comparison.runs, comparison.listed
     found = [
-        f"All runs: {comparison.shared}.",
-        "Mean ± sample standard deviation over seeds; one seed has none. A dash is undefined"
-        " for some seed, as a ratio to 0 is.",
+        "A cell is the mean ± the sample standard deviation over seeds, and one seed has none.",
         "A budget is rounds a task × local epochs a round.",
     ]
-    if comparison.is_uneven:
-        found[:0] = _uneven(runs)
-    if runs.schedule.str.startswith(("quick", "custom")).any():
+    if any(row.schedule.startswith(("quick", "custom")) for row in rows):
         found.append("A quick or custom budget is not the full one.")
-    if comparison.first.slice:
-        found.insert(0, "This is a slice of the dataset: do not set it beside full-size results.")
-    if runs.label.str.endswith("(features)").any():
+    if any(row.label.endswith("(features)") for row in rows):
         found.append("A (features) method trains a small network on the frozen features.")
-    if runs.method.isin(forms.PAPERS).any():
+    if any(row.method in roster.PAPER_FORMS for row in rows):
         found.append(
             "A (papers' form) method trains on the frozen features too, with one hidden layer and "
             "a loss over all classes seen. That is far from its best."
         )
-    for note, times in runs.notes.explode().value_counts(sort=False).items():
+    for note, times in Counter(note for its in runs.notes for note in its).items():
         found.append(note if times >= len(runs) else f"In some runs: {note}")
-    by_label = runs[["settings", "sources"]].groupby(runs.label, sort=False)
-    tuned = {label: _settings(own.to_dict("records"), "tuned") for label, own in by_label}
-    if choices := [f"{label} {words}" for label, words in tuned.items() if words]:
-        found.append(f"Tuned on held-out training data: {'; '.join(choices)}.")
-    if (runs.split != "").any():
+    if any(runs.split):
         found.append("Each saved split counts as a seed.")
     if len(comparison.copies):
         found.append("A seed that ran in several folders counts once.")
@@ -357,6 +369,6 @@ def disagreements(comparison: Comparison) -> list[str]:
     return [
         f"{run.label} in {run.run} repeats the seed of {run.run_counted} with another accuracy "
         f"({run.accuracy:.2f}, not {run.accuracy_counted:.2f}), and is not counted."
-        for run in comparison.copies.itertuples()
+        for run in (comparison.copies.itertuples() if len(comparison.copies) else ())
         if not np.isclose(run.accuracy_counted, run.accuracy, equal_nan=True)
     ]

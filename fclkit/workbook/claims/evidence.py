@@ -10,19 +10,26 @@ from fclkit.workbook.paper import grid, stored
 
 
 class Evidence:
-    """The two papers' part of the grid under `folder`, which by default is the committed one."""
+    """The two papers' part of the grid in a folder or a frame, by default the committed one."""
 
-    def __init__(self, folder: str | None = None) -> None:
+    def __init__(self, source: str | pd.DataFrame | None = None) -> None:
         self.cells = [cell for cell in grid.cells() if cell.experiment in ("afcl", "fedae")]
-        everything = stored.evidence(folder)
-        self.found = {cell: everything[cell] for cell in self.cells if cell in everything}
-        measured = {cell: _measures(by_task) for cell, by_task in self.found.items()}
+        frame = stored.on_whole_data(
+            source if isinstance(source, pd.DataFrame) else stored.read(source)
+        )
+        places = stored.places(frame, self.cells)
+        last = frame.iloc[[rows.stop - 1 for rows in places.values()]].itertuples()
+        self.found: dict[grid.Cell, Any] = dict(zip(places, last, strict=True))
+        measured = {cell: _measures(run) for cell, run in self.found.items()}
         self.runs = pd.DataFrame(vars(cell) | measured.get(cell, {}) for cell in self.cells)
+        self._chosen: dict[str, pd.DataFrame] = {}
 
     def by_method(self, measure: str, query: str) -> pd.DataFrame:
         """A row for each split and a column for each method. What has not been run is NaN."""
-        chosen = self.runs.query(query).set_index(["dataset", "seed", "alpha", "tasks", "method"])
-        return chosen.reindex(columns=[measure])[measure].unstack("method")
+        if query not in self._chosen:
+            split = ["dataset", "seed", "alpha", "tasks"]
+            self._chosen[query] = self.runs.query(query).set_index([*split, "method"])
+        return self._chosen[query].reindex(columns=[measure])[measure].unstack("method")
 
     def counts(self) -> pd.DataFrame:
         marked = self.runs.assign(done=[cell in self.found for cell in self.cells])
@@ -32,9 +39,8 @@ class Evidence:
         )
 
 
-def _measures(by_task: pd.DataFrame) -> dict[str, Any]:
+def _measures(last: Any) -> dict[str, Any]:
     """The numbers that the claims need, from one method's stored result."""
-    last = by_task.iloc[-1]
     row = {"pooled": last.accuracy, "runtime": last.runtime_s}
     row |= {"features": last.result["environment"].get("data")}
     row |= {"machine": f"{last.hardware} {last.device} {last.threads}"}
@@ -42,7 +48,7 @@ def _measures(by_task: pd.DataFrame) -> dict[str, Any]:
         row["average"] = last.average_accuracy
         return row | {"weight_error": last.result.get("weight_error")}
     for space in ("task_aware", "all_seen"):
-        table5, table6, table7 = (by_task[f"{space}.{n}"].values for n in published.FEDAE_TABLES)
+        table5, table6, table7 = (np.array(last.result[space][n], float) for n in published.FEDAE_TABLES)
         row |= {f"fusion_{space}": np.mean(table6 - table5)}
         row |= {f"first_{space}": table7[0], f"last_{space}": table7[-1]}
     return row

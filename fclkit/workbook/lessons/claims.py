@@ -87,7 +87,7 @@ def draw_fedae(evidence: Evidence) -> None:
     seeds = [own for cell, own in evidence.found.items() if (cell.dataset, cell.method) == wanted]
     tables = {"the paper's": np.array([cells["fedae"] for cells in FEDAE_TABLES.values()])}
     for space in ("task_aware", "all_seen") if seeds else ():
-        curves = [[seed[f"{space}.{table}"] for table in FEDAE_TABLES] for seed in seeds]
+        curves = [[seed.result[space][table] for table in FEDAE_TABLES] for seed in seeds]
         tables[f"ours, {space.replace('_', ' ')}"] = np.mean(curves, axis=0)
     with figures.panels(2) as (left, right):
         for (name, (five, six, seven)), look in zip(tables.items(), figures.NEUTRAL, strict=False):

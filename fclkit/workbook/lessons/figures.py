@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 
-from fclkit import catalog, plots
+from fclkit import plots
+from fclkit.reporting import roster
 
 WIDTH = 9.0  # inches: what a notebook shows on a laptop without shrinking it
 # For what is no method, and so must not borrow a method's colour.
@@ -159,7 +160,8 @@ def holdings(
 
 
 def few(results: plots.Results) -> plots.Results:
-    return {name: results[name] for name in catalog.few(list(results))}
+    accuracy = {name: result["accuracy"] for name, result in results.items()}
+    return {name: results[name] for name in roster.few(list(results), [accuracy], most=6)}
 
 
 def curves(results: plots.Results, metrics: Mapping[str, Metric], y: str = "") -> None:

@@ -6,10 +6,8 @@ from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any, TypeVar
 
-from fclkit.baselines import forms
-from fclkit.catalog import builtins
 from fclkit.errors import FclkitError, unknown
-from fclkit.reporting import arguments
+from fclkit.reporting import arguments, roster
 
 ALPHAS = {"cifar100": (0.1, 0.2), "tiny-imagenet": (0.1, 0.2), "imagenet-r": (0.5, 1.0)}
 TASKS = (5, 10)
@@ -17,7 +15,7 @@ SEEDS = {"afcl": (0, 1, 2), "fedae": (42, 1999, 2002), "bench": (0, 1, 2)}
 # FedAE's datasets, with the baselines' local epochs where those are not the paper's 50.
 EPOCHS = {"cifar100": None, "cifar10": 5, "mnist": 5}
 
-BASELINES, PAPER_FORMS = tuple(forms.TUNED), tuple(forms.PAPERS)
+BASELINES, PAPER_FORMS = tuple(roster.BASELINES), tuple(roster.PAPER_FORMS)
 VIT = "google/vit-base-patch16-224"
 GROUPS = {
     "baselines": BASELINES,
@@ -51,7 +49,7 @@ class Cell:
 
     @property
     def label(self) -> str:
-        label = builtins(self.model)[self.method].label
+        label = roster.METHODS[self.method].label.replace("features", self.model or "features")
         return f"{label} on the ViT" if self.backbone == VIT else label
 
     def __str__(self) -> str:
@@ -96,7 +94,7 @@ def _fedae() -> Iterator[Cell]:
 
 
 def _bench() -> Iterator[Cell]:
-    closed = [name for name, method in builtins().items() if method.one_shot]
+    closed = list(roster.ONE_SHOT)
     closed.remove("afcl-private")  # it has no one setting to stand for it, and 15_privacy sweeps ε
     for seed, alpha in product(SEEDS["bench"], (0.5, 0.1, 0.05)):
         for method in (*closed, *BASELINES, "lwf", "central"):

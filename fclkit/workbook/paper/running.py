@@ -49,7 +49,7 @@ def run(
         return 0
 
     stored.mark(root)
-    return run_all(runs, root, size, force=True, on_stored=lambda at, _: stored.keep_notebook(at))
+    return run_all(runs, root, size, force=True)
 
 
 def jobs(cells: Iterable[Cell], like: stored.Found | None = None) -> list[NotebookJob]:
