@@ -48,7 +48,9 @@ def _measures(last: Any) -> dict[str, Any]:
         row["average"] = last.average_accuracy
         return row | {"weight_error": last.result.get("weight_error")}
     for space in ("task_aware", "all_seen"):
-        table5, table6, table7 = (np.array(last.result[space][n], float) for n in published.FEDAE_TABLES)
+        table5, table6, table7 = (
+            np.array(last.result[space][n], float) for n in published.FEDAE_TABLES
+        )
         row |= {f"fusion_{space}": np.mean(table6 - table5)}
         row |= {f"first_{space}": table7[0], f"last_{space}": table7[-1]}
     return row
