@@ -27,7 +27,9 @@ print("half" + "way", file=sys.stderr)
 workbook.finding(f"Twice alpha is {2 * p.alpha}.")
 record = records.new("experiment", vars(p) | {"methods": methods})
 blank = dict.fromkeys(["data", "split", "method", "code", "settings", "budget", "seed"])
-record["results"] = {method: {"label": method.upper(), "identity": blank} for method in methods}
+rest = {"identity": blank, "environment": {}, "budget": {"epochs": None}}
+record["data"] = {"backbone": "pixels"}
+record["results"] = {method: {"label": method.upper()} | rest for method in methods}
 _ = records.store(Path(output_dir), record)
 """
 

@@ -92,9 +92,10 @@ def compare(results: Any, a: str, b: str, metric: str | None = None) -> pd.DataF
     if not rows:
         raise FclkitError(_why_unpaired(a, b, metric, keys))
     keys += ["a", "b"] if len(pairs) > 1 or first == second else []
-    columns = ["difference", "low", "high", "seeds", "verdict", "covers"]
+    covers = ["covers"] if "right" in runs else []
     table = pd.DataFrame(rows).set_index(keys) if keys else pd.DataFrame(rows)
-    return table[columns if "right" in runs else columns[:-1]]
+    # The verdict is last, as pandas prints a wide table without its middle.
+    return table[["difference", "low", "high", "seeds", *covers, "verdict"]]
 
 
 def _are_uneven(results: pd.DataFrame) -> bool:

@@ -199,8 +199,3 @@ def _readable_costs(table: pd.DataFrame) -> pd.DataFrame:
             growth = table[column] / tenths[column].to_numpy()
             columns[f"{name} against a tenth"] = growth.map("{:.1f} ×".format, na_action="ignore")
     return pd.DataFrame(columns).fillna("–")
-
-
-def storable(table: pd.DataFrame) -> list[dict]:
-    """A race for result.json. pandas' own JSON would round a distance of 1e-13 to 0."""
-    return table.reset_index().replace({np.nan: None}).to_dict("records")

@@ -9,7 +9,7 @@ import torch
 
 import fclkit
 from fclkit._utils import files
-from fclkit.fedae.method import FedAE
+from fclkit.experiment import loop
 
 OPTIONS = {
     "settings": {"fedae": {"hidden": 16, "latent": 4, "pseudo_samples": 20, "lr": 0.01}},
@@ -68,10 +68,10 @@ def test_a_killed_run_resumes_to_the_same_bits(other, digits, empty_cache, monke
     assert other.wait() != 0
     assert stored(empty_cache) == [".checkpoint", ".part"]
 
-    straight, taken, step = run(digits), [], FedAE.client_step
-    monkeypatch.setattr(FedAE, "client_step", lambda *given: taken.append(given[2]) or step(*given))
+    straight, taken, train = run(digits), [], loop._round
+    monkeypatch.setattr(loop, "_round", lambda *given: taken.append(given[1]) or train(*given))
     resumed = run(digits, cache=True)
-    assert [(round.task, round.index) for round in taken] == [(1, 0), (1, 1)]
+    assert [(step.task, step.round) for step in taken] == [(1, 0), (1, 1)]
     assert times_aside(resumed.results) == times_aside(straight.results)
     states = [each.models["fedae"].state() for each in (resumed, straight)]
     torch.testing.assert_close(*states, rtol=0, atol=0)

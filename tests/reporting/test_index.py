@@ -23,14 +23,17 @@ def files(root):
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
 
 
-def pages(root):
-    """index.html, and README.md as a reader sees it."""
-    html, markdown = ((root / name).read_text("utf-8") for name in ("index.html", "README.md"))
+def pages(root, names=("index.html", "README.md")):
+    """A page in HTML, and its Markdown twin as a reader sees it."""
+    html, markdown = ((root / name).read_text("utf-8") for name in names)
     return html, mistune.html(markdown)
 
 
 def cells(page):
-    found = [re.sub("</?span>", "", cell) for cell in re.findall("<t[dh](?: .*?)?>(.*?)</t", page)]
+    found = [
+        re.sub("</?(span|b|u|strong|ins)( .*?)?>", "", cell)
+        for cell in re.findall("<t[dh](?: .*?)?>(.*?)</t", page)
+    ]
     return [unescape(cell) for cell in found if cell and "<img" not in cell]
 
 
@@ -38,15 +41,19 @@ def test_links_lead_to_files_and_both_pages_hold_the_same_tables(stored, tmp_pat
     stored("fedae/b", kind="fedae", dataset="cifar100")
     stored("afcl/a #1 50%").with_name("report.html").touch()
     assert build_index(tmp_path) == tmp_path / "index.html"
-    html, readme = pages(tmp_path)
-    for page in (html, readme):
-        links = re.findall('(?:href|src)="([^#].*?)"', page)
-        assert len(links) > 30
-        assert all((tmp_path / unquote(link)).exists() for link in links)
-    assert "report.html" in html
-    assert "report.html" not in readme
-    assert "51.00" in cells(html)
-    assert cells(html) == cells(readme)
+    inner = tmp_path / "pages"
+    for folder, (html, markdown) in {
+        tmp_path: pages(tmp_path),
+        inner: pages(inner, ("afcl_digits.html", "afcl_digits.md")),
+    }.items():
+        for page in (html, markdown):
+            links = re.findall('(?:href|src)="([^#].*?)"', page)
+            assert len(links) > 8
+            assert all((folder / unquote(link)).exists() for link in links)
+        assert "report.html" in html
+        assert "report.html" not in markdown
+        assert "51.00" in cells(html)
+        assert cells(html) == cells(markdown)
 
 
 def test_runs_are_in_workbook_order_and_failures_show(stored, tmp_path, capsys):
@@ -71,7 +78,7 @@ def test_names_stay_text(stored, tmp_path):
         assert name in cells(page)
         assert "<script" not in page
     for path in files(tmp_path):
-        assert re.fullmatch(r"((a|tables|figures)/)?\w[\w.=-]+", path)
+        assert re.fullmatch(r"((a|tables|figures|pages)/)?\w[\w.=-]+", path)
 
 
 def test_missing_and_empty_folders(tmp_path):
@@ -131,9 +138,9 @@ def test_a_large_sweep_has_all_its_rows_and_few_figures(stored, tmp_path, drawn)
     for alpha in range(30):
         stored(f"{alpha}", alpha=alpha)
     stored("other", dataset="mnist")
-    html = build_index(tmp_path).read_text("utf-8")
+    build_index(tmp_path)
     assert len(drawn) == 2 * (6 + 1)
-    assert "first 6 conditions" in html
+    assert "first 6 conditions" in (tmp_path / "pages/afcl_digits.html").read_text("utf-8")
     assert (tmp_path / "figures/afcl_mnist_retention.pdf").exists()
     assert len((tmp_path / "tables/afcl_digits_scores.csv").read_bytes().splitlines()) == 31
 

@@ -36,7 +36,7 @@ def test_conditions_side_by_side(stored, readme):
     stored("c", 70, alpha=0.2)
     stored("d", 80, alpha=0.2, method="Mine")
     assert (
-        "| Mine | not run | 80.00 | 1 | full 5 × 2 |\n"
+        "| Mine | not run | **80.00** | 1 | full 5 × 2 |\n"
         "| FedProx (features) | 50.00 ± 14.14 | 70.00 | 2, 1 | full 5 × 2 |"
     ) in readme()
 
@@ -52,9 +52,11 @@ def test_times_from_different_machines_say_so(stored, readme, table, other):
 def test_notes_tell_of_tuning_and_data(stored, tmp_path, drawn):
     stored("a", data={"notes": ["We made the test part."]})
     stored("b", seed=1)
-    page = build_index(tmp_path).read_text(encoding="utf-8")
+    build_index(tmp_path)
+    page = (tmp_path / "pages/afcl_digits.html").read_text(encoding="utf-8")
     assert "In some runs: We made the test part." in page
-    assert "training data: FedProx (features) mu=0.1." in page
+    assert "mu=0.1" in page
+    assert "A tuned setting was chosen on held-out training data." in page
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -12,7 +12,7 @@ import torch
 
 from fclkit import FclkitError
 from fclkit.speed import backbones, card, commands, contests, report, timing
-from fclkit.speed.suite import Suite, readable, storable
+from fclkit.speed.suite import Suite, readable
 
 CPU = torch.device("cpu")
 DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=pytest.mark.cuda)]
@@ -109,9 +109,11 @@ def test_both_ways_give_sentences_the_same_features():
 def test_a_stored_race_keeps_a_tiny_distance_and_is_plain_json():
     contenders = {"ours": lambda: np.ones(1), "near": lambda: np.ones(1) + 2**-44}
     contenders["floor"] = lambda: None
-    rows = json.loads(json.dumps(storable(timing.race(contenders, 1, CPU)), allow_nan=False))
-    distances = {row["contender"]: row["distance"] for row in rows}
-    assert distances == {"ours": 0, "near": 2**-44, "floor": None}
+    race = timing.race(contenders, 1, CPU)
+    stored = json.dumps({"tables": {"race": report.storable(race)}}, allow_nan=False)
+    restored = report.restored(json.loads(stored))["race"]
+    pd.testing.assert_frame_equal(restored, race, check_exact=True)
+    assert restored.distance["near"] == 2**-44
 
 
 def test_a_table_of_costs_compares_each_size_with_a_tenth_of_it():

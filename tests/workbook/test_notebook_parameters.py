@@ -98,4 +98,4 @@ def test_the_benchmark_runs_a_saved_split_and_stores_no_path(findings, digits, t
     assert "2 tasks of 2 clients" in findings("bench", **given)
     (run,) = fclkit.results(tmp_path).itertuples()
     assert (run.split, run.clients) == ("split.json", 2)
-    assert np.isfinite(run.forgetting)
+    assert np.isfinite(run.forgetting) == (kind == "si_blurry")  # the other's tasks share classes

@@ -11,6 +11,7 @@ import pytest
 from fclkit.data.options import Options
 from fclkit.reporting import notebooks, page, records
 from fclkit.reporting.parameters import DEFAULTS
+from fclkit.scenario.clients import ClientOptions
 from fclkit.workbook.lessons import bench, experiments, fedae, probes, theory
 from fclkit.workbook.paper import authors
 
@@ -72,6 +73,8 @@ def test_each_parameter_is_checked_at_once_and_then_used(name, code):
     used = {"output_dir", *re.findall(r'(?:\bp\.|getattr\(p, ")(\w+)', rest)}
     if re.search(r"workbook\.load(\(|, )p", rest):
         used |= {"dataset", "seed", "classes", "per_class", "blocks", *Options.model_fields}
+    if "in ClientOptions.model_fields" in rest:
+        used |= ClientOptions.model_fields.keys()
     assert DEFAULTS[name].keys() <= used
     assert re.search(rf'workbook\.save\("{name}", p\b', rest)
 

@@ -17,7 +17,7 @@ EPSILON = np.finfo(float).eps
 
 def distance(A: Any, B: Any) -> float:
     """How far A is from B, relative to the size of B if it has any."""
-    return float(norm(np.subtract(A, B)) / (norm(B) or 1))
+    return float(norm(np.asarray(A) - np.asarray(B)) / (norm(B) or 1))
 
 
 def one_hot(y: np.ndarray, labels: Any) -> np.ndarray:

@@ -2,13 +2,12 @@
 
 from types import SimpleNamespace
 
-import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook
 
 import fclkit
 from fclkit.reporting import figures, records
-from fclkit.workbook.paper import grid, reproduce, running
+from fclkit.workbook import claims
+from fclkit.workbook.paper import grid, overview, reproduce, running
 from fclkit.workbook.paper.grid import Cell
 
 
@@ -25,6 +24,9 @@ def small_grid(monkeypatch, undrawn):
         Cell("afcl", "digits", name, seed, 0.1, 5) for seed in (0, 1) for name in ("afcl", "ncm")
     ]
     monkeypatch.setattr(grid, "cells", lambda: cells)
+    # No claim of the papers is about these cells.
+    monkeypatch.setattr(claims, "from_results", lambda evidence: {})
+    monkeypatch.setattr(overview, "PAPERS", {})
     monkeypatch.setattr(reproduce, "DEFAULT", ("seed=0",))
     return cells
 
@@ -34,19 +36,14 @@ def ran(monkeypatch, digits, small_grid):
     """The seed and methods of each job so far."""
     log = []
 
-    def run_all(jobs, root, size, force, on_stored):
+    def run_all(jobs, root, size, force, on_stored=lambda *_: None):
         for job in jobs:
             p = SimpleNamespace(**job.parameters)
             log.append((p.seed, p.methods))
             run = fclkit.run(
                 fclkit.Scenario.si_blurry(digits, seed=p.seed), p.methods, settings=p.settings
             )
-            folder = records.store(root, records.new("afcl", job.parameters, run))
-            cell = new_code_cell(
-                f"methods = {p.methods}", metadata={"tags": ["injected-parameters"]}
-            )
-            nbformat.write(new_notebook(cells=[cell]), folder / "report.ipynb")
-            on_stored(folder, p.methods)
+            on_stored(records.store(root, records.new("afcl", job.parameters, run)), p.methods)
         return 0
 
     for module in (running, reproduce):

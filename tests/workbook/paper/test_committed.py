@@ -7,7 +7,8 @@ import pytest
 
 from fclkit.reporting import collect, index
 from fclkit.reporting.notebooks import COMMITTED
-from fclkit.workbook.paper import grid, reproduce, stored
+from fclkit.workbook import claims
+from fclkit.workbook.paper import grid, overview, reproduce, stored
 
 
 def test_every_result_can_be_read_and_is_in_the_index():
@@ -15,6 +16,21 @@ def test_every_result_can_be_read_and_is_in_the_index():
     assert runs.folders
     assert not runs.problems
     assert not index.outdated(COMMITTED), "Run `fclkit index reports/paper`."
+
+
+def test_the_front_page_has_the_verdicts_of_the_claims_notebook():
+    front = (COMMITTED / "README.md").read_text(encoding="utf-8")
+    verdicts = claims.judge(claims.Evidence())
+    for key in (key for paper in overview.PAPERS.values() for key in paper.keys):
+        assert f"<sub>{key}</sub> | **{verdicts[key].verdict.capitalize()}" in front
+
+
+@pytest.mark.parametrize("runs", ["nothing", "fedae/mnist*seed=42", "afcl/cifar100*5_seed=0"])
+def test_a_grid_that_has_only_begun_has_a_front_page_too(tmp_path, undrawn, runs):
+    for folder in COMMITTED.glob(runs):
+        shutil.copytree(folder, tmp_path / folder.relative_to(COMMITTED))
+    stored.mark(tmp_path)
+    assert "Of 5 claims that experiments can test" in stored.index(tmp_path).read_text("utf-8")
 
 
 def test_the_default_slice_of_reproduce_is_committed():

@@ -7,7 +7,7 @@ import pytest
 
 from fclkit import FclkitError
 from fclkit.reporting import notebooks, sweep
-from fclkit.workbook.paper import grid, running, stored
+from fclkit.workbook.paper import grid, overview, running, stored
 
 
 def test_the_grid_is_the_papers():
@@ -61,7 +61,7 @@ def test_a_saved_edit_changes_neither_what_is_found_nor_what_runs(tmp_path, monk
 
 
 def test_the_commands_in_the_index_cover_the_grid_once():
-    rows = stored.planned(pd.DataFrame())
-    parts = [grid.select(shlex.split(row["command"])[2:-1]) for row in rows]
+    rows = overview.planned(pd.DataFrame())
+    parts = [grid.select(shlex.split(row.command)[2:-1]) for row in rows]
     assert Counter(cell for part in parts for cell in part) == Counter(grid.cells())
-    assert {row["done"] for row in rows} == {0}
+    assert {row.done for row in rows} == {0}

@@ -102,14 +102,3 @@ def test_the_index_says_what_is_not_run(ran, small_grid, tmp_path):
         assert any("not run" in line and "methods=ncm --download" in line for line in lines)
     (tmp_path / stored.MARK).unlink()
     assert "fclkit paper" not in stored.index(tmp_path).read_text(encoding="utf-8")
-
-
-def test_the_report_that_shows_most_is_kept_but_never_over_the_users_own(ran, small_grid, tmp_path):
-    kept = tmp_path / "afcl" / "digits.ipynb"
-    for words in (["seed=0", "methods=ncm"], ["seed=1"], ["seed=0"]):
-        running.run(grid.select(words), tmp_path)
-    assert "['afcl', 'ncm']" in kept.read_text(encoding="utf-8")
-    kept.write_text(mine := '{"cells": [], "metadata": {}}', encoding="utf-8")
-    next(tmp_path.glob("afcl/*seed=1/result.json")).unlink()
-    running.run(small_grid, tmp_path)
-    assert kept.read_text(encoding="utf-8") == mine
