@@ -56,7 +56,7 @@ class Encoder:
             limits = _read(folder / LIMITS, {})
             self._is_lowered = limits.get("do_lower_case", False)
             self.max_tokens: int = limits.get("max_seq_length") or min(
-                self._tokenizer.model_max_length, config.max_position_embeddings
+                self._tokenizer.model_max_length, _positions(model)
             )
         tokens = [self._tokenizer.get_vocab(), self._tokens([PROBE], self.max_tokens)]
         self.description = {
@@ -104,6 +104,13 @@ class Encoder:
         else:
             x = (states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
         return torch.nn.functional.normalize(x) if self._is_normalised else x.clone()
+
+
+def _positions(model: Any) -> int:
+    """How many tokens fit. RoBERTa and MPNet count their positions from after the padding's."""
+    table = dict(model.named_modules()).get("embeddings.position_embeddings")
+    padding = getattr(table, "padding_idx", None)
+    return model.config.max_position_embeddings - (0 if padding is None else padding + 1)
 
 
 def _batches(lengths: np.ndarray, one_pass: int) -> Iterator[np.ndarray]:

@@ -66,6 +66,20 @@ def test_a_plain_model_gives_the_mean_of_each_sentences_own_tokens(folder):
     assert encoder.description == text.open_encoder(str(folder)).description
 
 
+@pytest.mark.parametrize("kind", ["roberta", "mpnet"])
+def test_a_model_whose_positions_begin_after_the_padding_cuts_sooner(folder, kind):
+    import transformers
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=len(WORDS), max_position_embeddings=82, **sizes
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    encoder = text.open_encoder(str(folder))
+    assert encoder.extract(["card " * 100])["pooled"].shape == (1, 8)
+    assert encoder.max_tokens == 80
+
+
 @pytest.mark.parametrize(
     "pooling",
     [{"pooling_mode": "cls"}, {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}],
