@@ -137,6 +137,7 @@ def _check_folder(folder: Path, name: str) -> str:
 
 def fetch(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
     """The folder in the hub's cache that holds these files of a model."""
+    import_transformers()  # before the hub's client, whose import would not be quiet
     from huggingface_hub import hf_hub_download, list_repo_files, try_to_load_from_cache
 
     # Asking the hub each time would be slow without a network. Its cache also records absence.

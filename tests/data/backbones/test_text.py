@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import huggingface_hub
@@ -148,6 +150,22 @@ def test_a_file_that_did_not_come_is_passed_over_only_if_the_hub_has_none(
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda _: [text.MODULES] * is_listed)
     with pytest.raises(FclkitError, match="reset") if is_listed else nullcontext():
         assert text.open_encoder("lab/encoder").name == "lab/encoder"
+
+
+def test_fetching_is_quiet_in_a_notebook_without_widgets():
+    pytest.importorskip("transformers")
+    program = """
+import sys, types, IPython, ipykernel.zmqshell
+sys.modules["ipywidgets"] = None
+IPython.get_ipython = lambda: types.SimpleNamespace(config=["IPKernelApp"])
+from fclkit.data.backbones import transformer
+try:
+    transformer.fetch("lab/encoder", [])
+except IndexError:  # of no files, after the imports
+    print("imported")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "imported" in done.stdout and "IProgress" not in done.stderr
 
 
 @given(st.lists(st.integers(1, 9000), min_size=1), st.integers(0, 9000))
