@@ -238,7 +238,7 @@ class AFCL(BaseAFCL):
 
     def _learn(self, x: np.ndarray, y: np.ndarray) -> None:
         if not hasattr(self, "recipe_"):
-            self.recipe_, self._stamps = named(self.method, self.blocks, self.grid), {}
+            self.recipe_, self._stamps = self._asked_recipe(), {}
             self._start_from(None)
             devices.for_float64(self.device)  # a wrong name is refused now
         recipe = self._same_recipe()
@@ -298,11 +298,14 @@ class AFCL(BaseAFCL):
             total = state["_sums"].to(clients.gram.device) + clients
             self.__dict__.update(_sums=total, _waiting=(), _waiting_rows=0)
 
+    def _asked_recipe(self) -> Recipe:
+        return named(self.method, self.blocks, self.grid, hasattr(self, "feature_names_in_"))
+
     def _same_recipe(self) -> Recipe:
         recipe = self.recipe_
         if (self.method, self.blocks or {}, self.grid) == (recipe.name, recipe.blocks, recipe.grid):
             return recipe
-        if (asked := named(self.method, self.blocks, self.grid)) != recipe:
+        if (asked := self._asked_recipe()) != recipe:
             raise FclkitError(
                 f"The sums so far are of {recipe}, and cannot go on as {asked}. "
                 "Set the parameters back, or start again with fit."

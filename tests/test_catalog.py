@@ -20,7 +20,7 @@ class Mine(catalog.METHODS['afcl']):
 # A method's version, and the mean size of its scores. If those change, raise the version.
 KNOWN = {
     "afcl": (1, 0.170407),
-    "afcl-compact": (1, 68.676),
+    "afcl-compact": (2, 69.8899),
     "afcl-plus": (1, 79.4908),
     "afcl-plus-light": (1, 68.676),
     "afcl-private": (1, 0.0138556),

@@ -72,6 +72,14 @@ def test_an_upload_of_0_2_is_known_and_can_be_removed(cli, name, options):
     assert name != "exact" or left.fingerprint_ == fresh.fingerprint_
 
 
+def test_afcl_compact_of_0_2_without_blocks_is_afcl_plus_light():
+    north = pd.read_csv("north.csv")
+    x, old = north.iloc[:, :3].to_numpy(), AFCL.load("0.2/compact.model")
+    light = AFCL(method="afcl-plus-light").fit(x, north["label"].astype(int))
+    assert old.method == light.method
+    np.testing.assert_allclose(old.decision_function(x), light.decision_function(x))
+
+
 def test_rows_that_0_2_added_in_python_do_not_count_again():
     model, new = AFCL.load("0.2/python.model"), pd.read_csv("new.csv")
     model.partial_fit(new.iloc[:, :3], new["label"].astype(int))

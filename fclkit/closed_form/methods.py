@@ -40,7 +40,7 @@ class AFCLMethod(ClosedForm):
 
 @dataclass(eq=False, kw_only=True)
 class LightMethod(ClosedForm):
-    """Gaussian classes with one covariance, on a ResNet's inner blocks where the data has them."""
+    """Gaussian classes with one covariance, on the inner blocks where the data has them."""
 
     name, label = "afcl-plus-light", "AFCL+ light"
     kind: ClassVar[type[Recipe]] = recipe.Light
@@ -51,7 +51,7 @@ class LightMethod(ClosedForm):
     def make_recipe(self, setup: Setup) -> Recipe:
         # Blocks are wide, so they stay as they are stored until a few rows at a time are read.
         self.dtype = torch.float32 if setup.blocks else torch.float64
-        return self.kind(setup.blocks, self.grid)
+        return recipe.named(self.kind.name, setup.blocks, self.grid, setup.columns is not None)
 
     def solve(self, total: Statistics) -> heads.Head:
         return self.recipe.solve(total, 0.0, self.columns, bool(self.balanced)).head
@@ -68,6 +68,7 @@ class CompactMethod(LightMethod):
     """Gaussian classes on fewer columns, with a sketch of each class's covariance."""
 
     name, label, kind = "afcl-compact", "AFCL compact", recipe.Compact
+    version = 2
     keeps = sends = "FᵀF, a sketch of it by class; class sums"
 
 

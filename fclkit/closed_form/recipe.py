@@ -36,7 +36,9 @@ class Solution(NamedTuple):
 class Recipe:
     """AFCL: rows are summed as they are, and the head is ridge regression."""
 
-    blocks: Mapping[str, int] = field(default_factory=dict)  # the widths of a ResNet's inner blocks
+    blocks: Mapping[str, int] = field(
+        default_factory=dict
+    )  # the widths of a network's inner blocks
     grid: float | None = None  # a bound on the features, which are then rounded for exact sums
 
     name: ClassVar[str] = "afcl"
@@ -142,10 +144,11 @@ class Recipe:
         limits.check_size(width, classes)
         needed = 8 * classes * self.class_size(width)
         if needed > limits.MAX_CLASS_BYTES:
+            less = Light.name if isinstance(self, Compact) else Compact.name
             raise FclkitError(
                 f"A matrix for each of {classes:,} classes would take {needed / 2**30:,.1f} GiB, "
                 f"past the limit of {limits.MAX_CLASS_BYTES / 2**30:g}. "
-                f"Use {'afcl-plus-light' if self.step else 'afcl-compact'}, which sends less."
+                f"Use {less}, which sends less."
             )
 
     def require_exact(self, total: Statistics) -> None:
@@ -158,7 +161,7 @@ class Recipe:
 
 
 class Light(Recipe):
-    """Gaussian classes with one covariance, on a ResNet's inner blocks where the data has them."""
+    """Gaussian classes with one covariance, on the inner blocks where the data has them."""
 
     name, has_gamma, reads_blocks = "afcl-plus-light", False, True
 
@@ -175,14 +178,14 @@ class Plus(Light):
     name = "afcl-plus"
 
     def class_width(self, width: int) -> int:
-        return sum(self.blocks[name] for name in blocks.CLASSWISE) if self.blocks else width
+        return sum(blocks.classwise(self.blocks)) if self.blocks else width
 
     def head(self, total: Statistics, gamma: float | str, is_centred: bool) -> Solution:
         return Solution(None, gaussians.Gaussians.solve(total))
 
 
 class Compact(Light):
-    """Fewer columns, and a sketch of each class's covariance. Without blocks it is `Light`."""
+    """Fewer columns, and a sketch of each class's covariance."""
 
     name = "afcl-compact"
 
@@ -191,32 +194,34 @@ class Compact(Light):
         return 2**-9 if self.blocks else None  # the features lie within ±1
 
     def features(self, x: Tensor) -> Tensor:
-        return blocks.fewer_features(x, self.blocks) if self.blocks else super().features(x)
+        return blocks.fewer_features(x, self.blocks)
 
-    def probe(self, width: int, device: torch.device) -> Tensor | None:
-        if not self.blocks:
-            return None
-        *before, deepest = (self.blocks[name] for name in blocks.CLASSWISE)
-        return sketches.probe(width, slice(sum(before), sum(before) + deepest), device)
+    def probe(self, width: int, device: torch.device) -> Tensor:
+        *before, deepest = blocks.classwise(self.blocks) if self.blocks else [width]
+        probed = slice(sum(before), sum(before) + deepest)
+        return sketches.probe(width, probed, blocks.layout(self.blocks).rank, device)
 
     def class_square(self, F: Tensor) -> Tensor:
-        omega = self.probe(F.shape[1], F.device)
-        assert omega is not None  # without blocks, `class_size` is 0
-        return ((F @ omega).T @ F).flatten()
+        return ((F @ self.probe(F.shape[1], F.device)).T @ F).flatten()
 
     def class_size(self, width: int) -> int:
-        return width * min(sketches.RANK, self.blocks.get(blocks.CLASSWISE[-1], 0))
+        return self.probe(width, torch.device("cpu")).numel()
+
+    def require_exact(self, total: Statistics) -> None:
+        if self.grid:  # an entry of a sketch adds up this many of FᵀF
+            terms = self.probe(total.width, total.gram.device).abs().sum(dim=0).max()
+            Grid(self.grid).require_exact(terms * total.diagonal)
 
     def solve(
         self, total: Statistics, gamma: float | str, columns: Columns = None, balanced: bool = False
     ) -> Solution:
-        # Blocks have no units, and a sketch cannot be standardised.
-        return super().solve(total, gamma, None if self.blocks else columns, balanced)
+        if self.blocks or columns is None:  # blocks have no units
+            return super().solve(total, gamma, None, balanced)
+        # Arrays that turn out to be measurements: a sketch cannot be standardised.
+        return Light(grid=self.grid).solve(replace(total, squares={}), gamma, columns, balanced)
 
     def head(self, total: Statistics, gamma: float | str, is_centred: bool) -> Solution:
         omega = self.probe(total.width, total.gram.device)
-        if omega is None:
-            return super().head(total, gamma, is_centred)
         return Solution(None, sketches.Sketched.solve(total, omega))
 
 
@@ -245,11 +250,16 @@ RECIPES = {recipe.name: recipe for recipe in (Recipe, Compact, Plus, Light, Priv
 Widths = dict[str, Annotated[Count, Field(le=2**16)]]
 
 
-def named(method: Any = "afcl", blocks: Any = None, grid: Any = None) -> Recipe:
+def named(
+    method: Any = "afcl", blocks: Any = None, grid: Any = None, is_table: bool = False
+) -> Recipe:
     """The recipe that a user or a file asks for, checked."""
     blocks = check("blocks", blocks, Widths | None) or {}
     if not isinstance(method, str) or method not in RECIPES:
         raise unknown("method", method, RECIPES)
+    # Sites match a table's columns by name, while a sketch knows them by their place.
+    if method == Compact.name and is_table and not blocks:
+        method = Light.name
     recipe = RECIPES[method](blocks, check("grid", grid, Limit | None))
     if blocks and not recipe.reads_blocks:
         raise FclkitError(f"{method} reads no blocks. Use afcl-plus, or leave them out.")

@@ -12,21 +12,20 @@ from torch import Tensor
 from fclkit.afcl.sums import Linear, Statistics
 from fclkit.closed_form import gaussians
 
-RANK = 31  # the most that keeps a ResNet-18's upload of 100 classes within 20 MB
 # Chosen on held-out training rows of CIFAR-100: see docs/beyond.md.
 OWN = 0.2  # the weight of a class's own covariance, beside the shared one
 TRUSTED = 400  # a class with fewer rows gets that much less weight
 NUGGET = 0.1  # of the shared covariance, so that the sketch of a small class can be inverted
 
 
-def probe(width: int, probed: slice, device: torch.device) -> Tensor:
-    """Ω, (width, RANK). It deals the probed columns out in turn, with a new sign in each round.
+def probe(width: int, probed: slice, rank: int, device: torch.device) -> Tensor:
+    """Ω, (width, rank). It deals the probed columns out in turn, with a new sign in each round.
 
     A network's channels are in no order, so this does as well as a random Ω, and needs no seed.
     """
-    omega = torch.zeros(width, min(RANK, probed.stop - probed.start), dtype=torch.float64)
+    omega = torch.zeros(width, min(rank, probed.stop - probed.start), dtype=torch.float64)
     at = torch.arange(probed.stop - probed.start)
-    omega[probed.start + at, at % RANK] = 1.0 - 2 * (at // RANK % 2).double()
+    omega[probed.start + at, at % rank] = 1.0 - 2 * (at // rank % 2).double()
     return omega.to(device)
 
 
@@ -47,7 +46,7 @@ class Sketched:
         thin = sketches / counts[:, None, None] - (means @ omega)[:, :, None] * means[:, None]
         weights = OWN * (counts / TRUSTED).clamp(max=1).to(thin)[:, None, None]
         core = (thin @ omega + NUGGET * omega.T @ covariance @ omega) / weights
-        # By Woodbury's identity and the determinant lemma, all else is of size RANK.
+        # By Woodbury's identity and the determinant lemma, all else is of the size of the rank.
         solved = torch.cholesky_solve(thin.flatten(0, 1).T, factor).T.reshape(thin.shape)
         small, outer = (torch.linalg.cholesky(part) for part in (core, core + solved @ thin.mT))
         directions = torch.linalg.solve_triangular(outer, solved, upper=False)

@@ -58,7 +58,7 @@ class Dataset:
     train_task: np.ndarray | None = field(default=None, repr=False)
     test_task: np.ndarray | None = field(default=None, repr=False)
     train_group: np.ndarray | None = field(default=None, repr=False)  # no split parts a group
-    # A ResNet's inner blocks, side by side, from `load(..., blocks=True)`.
+    # A network's inner blocks, side by side, from `load(..., blocks=True)`.
     train_blocks: np.ndarray | None = field(default=None, repr=False)
     test_blocks: np.ndarray | None = field(default=None, repr=False)
     block_widths: dict[str, int] = field(default_factory=dict, repr=False)  # in column order

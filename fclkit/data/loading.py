@@ -89,7 +89,7 @@ def load(
     device : str
         Where the backbone runs.
     blocks : bool
-        Whether to add the features of a ResNet's inner blocks.
+        Whether to add the features of a ResNet's or a ViT's inner blocks.
     header : bool
         Whether a table's first row names its columns. If not, they are called 1, 2 and so on,
         and the last one is the label unless `label` names another.

@@ -71,6 +71,7 @@ OUR_TYPES: dict[str, Any] = {
     "domain_order": Order,
     "extractor": Literal["frozen", "scratch"] | None,
     "extractor_epochs": Count | None,
+    "features": Annotated[Name, AfterValidator(_file)] | None,
     "ladder": checks.Whole,
     "local_test": Literal["test", "training"] | None,
     "protocol": Literal["ours", "authors"],
@@ -151,7 +152,11 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "privacy": _DATA | {"clients": 10},
     "speed": _DATA | {"budget": "auto"},
     "claims": {"results": None},
-    "published": {"rows": None, "results": None, "precision": "float32", "device": "auto"},
+    "published": {
+        **dict.fromkeys(("rows", "features", "results")),
+        "precision": "float32",
+        "device": "auto",
+    },
     "bench": {
         **_EXPERIMENT,
         "clients": 10,

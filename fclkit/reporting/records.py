@@ -138,7 +138,7 @@ def of_run(run: "Run") -> RunRecord:
 def user_files(parameters: Mapping[str, Any]) -> dict[str, tuple[str, Path]]:
     """The parameters that name files: what precedes the path, and the path in full."""
     found = {}
-    for name in ("dataset", "backbone", "results", "split"):
+    for name in ("dataset", "backbone", "features", "results", "split"):
         value = parameters.get(name)
         if isinstance(value, str) and value not in (*NAMES, "auto", "pixels", "resnet18"):
             model = re.match(r"[\w.]{2,}:", value) if name == "backbone" else None  # NAME:PATH

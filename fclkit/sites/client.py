@@ -86,7 +86,7 @@ def _summed(request: Request, abandoned: str | None = None) -> tuple[Upload, Sel
     source = open_source(request.data, options, blocks=recipe.reads_blocks)
     if request.privacy:
         noise.require_public_shape(source, request.data)
-    recipe = named(recipe.name, source.block_widths, recipe.grid)
+    recipe = named(recipe.name, source.block_widths, recipe.grid, bool(source.columns))
     for remark in source.notes:
         note(remark)
     selection = select(replace(request, recipe=recipe), source, abandoned)

@@ -21,6 +21,10 @@ def header(fields: dict[str, Any]) -> dict[str, Any]:
         fields = fields | {"preprocessing": "stretch"}
     if fields["format"] <= 2:
         fields = {RENAMED.get(name, name): value for name, value in fields.items()}
+        # Without blocks, afcl-compact had no sketch, and so was afcl-plus-light.
+        match fields.get("recipe"):
+            case {"method": "afcl-compact"} as recipe if not recipe.get("blocks"):
+                fields["recipe"] = recipe | {"method": "afcl-plus-light"}
     return fields
 
 

@@ -63,11 +63,15 @@ def flaw(statistics: Statistics, recipe: Recipe, has_lost_precision: bool = Fals
 
 def _sketch_flaw(statistics: Statistics, omega: Tensor, tolerance: float) -> str | None:
     sketches = torch.stack(list(statistics.squares.values())).unflatten(1, (-1, len(omega)))
-    if not torch.equal(sketches.sum(dim=0), omega.T @ statistics.gram):  # both are exact
+    lengths = statistics.diagonal.sqrt()
+    sizes = omega.abs().T @ lengths  # which bound the lengths of the columns of FΩ
+    missed = (sketches.sum(dim=0) - omega.T @ statistics.gram).abs()
+    if not (missed <= tolerance * sizes.outer(lengths)).all():
         return "the classes' sketches do not add up to that of FᵀF"
-    sums, counts = statistics.sums @ omega, statistics.counts.clamp(min=1)
+    scale = 1 / sizes.where(sizes > 0, 1)
+    sums, counts = statistics.sums @ omega * scale, statistics.counts.clamp(min=1)
     for square, own, count in zip(sketches @ omega, sums, counts, strict=True):
-        if not _semidefinite((square - own.outer(own) / count) / count, tolerance):
+        if not _semidefinite(square * scale.outer(scale) - own.outer(own) / count, tolerance):
             return "the scatter of a class is not positive semi-definite"
     return None
 

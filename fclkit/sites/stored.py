@@ -20,7 +20,7 @@ from fclkit._utils.digests import digest
 from fclkit._utils.files import StrPath, atomic, locked
 from fclkit.afcl.sums import Statistics
 from fclkit.closed_form import integers
-from fclkit.closed_form.recipe import Private
+from fclkit.closed_form.recipe import Compact, Private
 from fclkit.closed_form.triangles import packed_size
 from fclkit.errors import FclkitError
 from fclkit.sites import migration
@@ -226,7 +226,8 @@ def _parsed(text: str, kind: type[Kind], classes: int, width: int) -> tuple[Head
         raise ValueError("its ledger must be a list of distinct uploads")
     try:
         recipe = contents.recipe
-        if recipe.width(recipe.given_width(width)) != width or (recipe.blocks and names):
+        by_place = recipe.blocks or isinstance(recipe, Compact)
+        if recipe.width(recipe.given_width(width)) != width or (by_place and names):
             raise ValueError
     except ValueError:
         raise ValueError("its recipe must be a known method, with blocks that fit it") from None

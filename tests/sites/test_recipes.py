@@ -46,6 +46,7 @@ def test_a_grid_that_would_round_a_column_away_is_refused(cli, table):
     [
         ("", "--gamma auto", {"gamma": "auto"}),
         ("--method afcl-plus", "", {"method": "afcl-plus"}),
+        ("--method afcl-compact", "", {"method": "afcl-compact"}),
         ("--method afcl-plus-light --grid 4", "", {"method": "afcl-plus-light", "grid": 4}),
     ],
 )
@@ -61,6 +62,23 @@ def test_sites_predict_as_python_does(cli, table, client, server, settings):
     Path("all.csv").write_text(X.to_csv(index=False))
     printed = cli.ok("predict model all.csv").stdout.split()[1:]
     assert printed == expected.predict(X.drop(columns="label")).astype(str).tolist()
+
+
+def test_a_sketch_of_plain_features_passes_masks_and_can_be_removed(cli):
+    x, y = np.random.default_rng(0).random((900, 40)), np.arange(900) % 2
+    for site, rows in zip("abc", np.split(np.arange(900), 3), strict=True):
+        np.savez(site, train_x=x[rows], train_y=y[rows])
+        cli.ok(f"offer {site}.npz --method afcl-compact --site {site} --out offers/{site}.json")
+    for site in "abc":
+        flags = f"{site}.npz --method afcl-compact --site {site}"
+        cli.ok(f"client {flags} --round offers --out {site}.up")
+        cli.ok(f"client {flags} --out {site}.plain")
+    cli.ok("server ?.up --no-standardise --out masked")
+    cli.ok("server ?.plain --no-standardise --out plain")
+    cli.ok("server --remove c.plain --out plain")
+    for name, rows in (("masked", 900), ("plain", 600)):
+        expected = AFCL(method="afcl-compact").fit(x[:rows], y[:rows]).decision_function(x)
+        np.testing.assert_allclose(AFCL.load(name).decision_function(x), expected, atol=1e-7)
 
 
 @pytest.fixture

@@ -1,12 +1,13 @@
 """A frozen model, from images to features."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from timm.models import ResNet
+from timm.models import ResNet, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
@@ -28,6 +29,14 @@ BLOCKS = {
 }
 CPU_BATCH = {"float32": 8, "bfloat16": 16}  # so that the activations stay in the processor's cache
 GPU_BATCH = 64
+
+
+class Tap(NamedTuple):
+    """An inner block: the layer that gives it, its width, and how that output becomes rows."""
+
+    layer: nn.Module
+    width: int
+    pool: Callable[[Tensor], Tensor]
 
 
 class ClassToken(nn.Module):
@@ -92,20 +101,14 @@ class Network:
         )
 
     @cached_property
-    def _inner(self) -> dict[str, nn.Module]:
-        """The blocks that `BLOCKS` names, if this model has them."""
-        modules = dict(self._model.named_modules()) if isinstance(self._model, ResNet) else {}
-        paths = {name: f"layer{stage}.{block}" for name, (stage, block, _) in BLOCKS.items()}
-        if not modules.keys() >= set(paths.values()):
-            return {}
-        return {name: modules[path] for name, path in paths.items()}
+    def _inner(self) -> dict[str, Tap]:
+        if isinstance(self._model, VisionTransformer | ClassToken):
+            return _vit_taps(self._model)
+        return _resnet_taps(self._model) if isinstance(self._model, ResNet) else {}
 
     @property
     def block_widths(self) -> dict[str, int]:
-        stages: list = self._model.feature_info if self._inner else []  # type: ignore[assignment]
-        return {
-            name: stages[BLOCKS[name][0]]["num_chs"] * BLOCKS[name][2] ** 2 for name in self._inner
-        }
+        return {name: tap.width for name, tap in self._inner.items()}
 
     @cached_property
     def _tuned(self) -> nn.Module:
@@ -134,14 +137,11 @@ class Network:
         """`pooled` features and, if asked for, the `blocks` of the same pass."""
         model = self._tuned
         inner: dict[str, list[Tensor]] = {name: [] for name in self._inner if blocks}
-        hooks = [
-            self._inner[name].register_forward_hook(
-                lambda _module, _input, out, name=name: inner[name].append(  # type: ignore[misc]
-                    _averaged(out.float(), BLOCKS[name][2])
-                )
-            )
-            for name in inner
-        ]
+
+        def keep(name: str, _layer: nn.Module, _input: Any, out: Tensor) -> None:
+            inner[name].append(self._inner[name].pool(out.float()))
+
+        hooks = [self._inner[one].layer.register_forward_hook(partial(keep, one)) for one in inner]
         try:
             with torch.inference_mode(), devices.computing_in(self._precision, self._device):
                 pooled = [model(x).float() for x in self._inputs(items)]
@@ -168,6 +168,31 @@ class Network:
 
         for x in feeding.batches(items, step, prepared, self._device, how.read):
             yield x.contiguous(memory_format=torch.channels_last)
+
+
+def _resnet_taps(model: Any) -> dict[str, Tap]:
+    """The blocks that `BLOCKS` names, if this model has them all."""
+    layers, taps = dict(model.named_modules()), {}
+    for name, (stage, block, side) in BLOCKS.items():
+        if (layer := layers.get(f"layer{stage}.{block}")) is None:
+            return {}
+        width = model.feature_info[stage]["num_chs"] * side**2
+        taps[name] = Tap(layer, width, partial(_averaged, side=side))
+    return taps
+
+
+def _vit_taps(model: Any) -> dict[str, Tap]:
+    """The usual features, and the mean of the patches' tokens two thirds of the way up."""
+    if isinstance(model, ClassToken):
+        layers = next(one for one in model.modules() if isinstance(one, nn.ModuleList))
+        width = last_width = model.model.config.hidden_size
+    else:
+        layers, width, last_width = model.blocks, model.embed_dim, model.head_hidden_size
+    if len(layers) < 2:
+        return {}
+    first = getattr(model, "num_prefix_tokens", 1)
+    patches = Tap(layers[2 * len(layers) // 3 - 1], width, lambda out: out[:, first:].mean(dim=1))
+    return {"class": Tap(model, last_width, torch.clone), "patches": patches}
 
 
 def _averaged(maps: Tensor, side: int) -> Tensor:

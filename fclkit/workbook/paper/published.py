@@ -85,11 +85,16 @@ def chosen(rows: str | Sequence[str] | None) -> list[str]:
     return keys
 
 
-def measure(key: str, device: str = "auto", precision: str = "float32") -> dict[str, Any]:
-    """Our accuracy for one claim, from the dataset's images."""
+def measure(
+    key: str, device: str = "auto", precision: str = "float32", features: str | None = None
+) -> dict[str, Any]:
+    """Our accuracy for one claim, from the dataset's images or from a file of their features."""
     claim, (backbone, preprocessing, _) = CLAIMS[key], CLAIMS[key].input
     how = {"preprocessing": preprocessing, "precision": precision, "device": device}
-    data = fclkit.load(key.partition("/")[2], backbone, **how)  # type: ignore[arg-type]
+    if features:
+        data = fclkit.load(features)
+    else:
+        data = fclkit.load(key.partition("/")[2], backbone, **how)  # type: ignore[arg-type]
     split = fclkit.partition.dirichlet(data.train_y, claim.clients, ALPHA)
     scenario = fclkit.Scenario.from_indices(data, [split])
     settings = {claim.method: dict(claim.settings)}
@@ -97,6 +102,8 @@ def measure(key: str, device: str = "auto", precision: str = "float32") -> dict[
     result = fclkit.run(scenario, claim.method, settings=settings, trials=0, device=device).results
     accuracy, environment = (result[claim.method][name] for name in ("accuracy", "environment"))
     facts = {"precision": precision, "hardware": environment["hardware"], "notes": data.notes}
+    if features:
+        facts |= {"precision": None, "features": Path(features).name}
     return row(key) | {"ours": accuracy, **facts}
 
 
@@ -125,6 +132,6 @@ def stored(folder: str | None = None, precision: str = "float32") -> dict[str, d
         record = records.read(path)
         own = chosen(record["parameters"]["rows"])  # it repeats the others
         for row in record["measured"]["rows"]:
-            if row["key"] in own and row["precision"] == precision:
+            if row["key"] in own and row["precision"] in (precision, None):
                 rows[row["key"]] = row
     return rows

@@ -35,7 +35,17 @@ def test_features_are_the_plain_models(random_model, name):
     expected = model(prepared(model.pretrained_cfg))
     network = Network(model, name, "cpu")
     assert_close(network.extract(list(PIXELS))["pooled"], expected)
-    assert network.block_widths == {}
+    assert bool(network.block_widths) == (name == "test_vit")
+
+
+def test_blocks_are_the_plain_vits(random_model):
+    model = headless(random_model("test_vit"))
+    x = prepared(model.pretrained_cfg)
+    [patches] = model.forward_intermediates(x, [3], intermediates_only=True)  # the fourth of six
+    expected = torch.cat([model(x), patches.mean((2, 3))], dim=1)
+    network = Network(model, "test_vit", "cpu")
+    assert_close(network.extract(list(PIXELS), blocks=True)["blocks"], expected)
+    assert network.block_widths == {"class": 64, "patches": 64}
 
 
 def test_blocks_are_the_plain_resnets(random_model):

@@ -29,9 +29,11 @@ def test_features_are_the_class_token_of_the_plain_forward_pass(kind, tiny_trans
     x = interpolate(torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 255, 8, mode="bilinear")
     mean, std = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.3, 0.4]])[..., None, None]
     plain = transformers.AutoModel.from_pretrained(folder, attn_implementation="eager")
-    expected = plain((x - mean) / std).last_hidden_state[:, 0].detach()
-    features = open_network(str(folder), "cpu").extract(list(PIXELS))["pooled"]
-    np.testing.assert_allclose(features, expected, atol=2e-5)
+    out = plain((x - mean) / std, output_hidden_states=True)
+    blocks = torch.cat([out.last_hidden_state[:, 0], out.hidden_states[4][:, 1:].mean(1)], dim=1)
+    made = open_network(str(folder), "cpu").extract(list(PIXELS), blocks=True)
+    np.testing.assert_allclose(made["pooled"], blocks[:, :16].detach(), atol=2e-5)
+    np.testing.assert_allclose(made["blocks"], blocks.detach(), atol=2e-5)
 
 
 def test_the_cache_follows_weights_and_preprocessing(
@@ -47,7 +49,7 @@ def test_the_cache_follows_weights_and_preprocessing(
     monkeypatch.setattr(Network, "extract", lambda *args: passes.append(1) or extract(*args))
     state, _ = torch.get_rng_state(), capfd.readouterr()
     data = fclkit.load(tmp_path / "photos", folder, blocks=True)
-    assert (data.backbone, data.train_x.shape, data.train_blocks) == ("vit:tiny", (1, 16), None)
+    assert (data.backbone, data.train_blocks.shape) == ("vit:tiny", (1, 32))
     assert torch.equal(torch.get_rng_state(), state)
     assert capfd.readouterr() == ("", "")
 
