@@ -29,7 +29,7 @@ MARKS = {"best": r"\textbf{%s}", "level": r"\underline{%s}", "": "%s"}
 
 def as_csv(table: ResultTable) -> str:
     """Numbers stay numbers: each mean has its standard deviation in the next column."""
-    columns = {}
+    columns: dict[str, list[Any]] = {}
     for name in table.columns:
         cells = [line[name] for line in table.lines]
         if name in table.numeric:

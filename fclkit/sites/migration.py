@@ -23,8 +23,8 @@ def header(fields: dict[str, Any]) -> dict[str, Any]:
         fields = {RENAMED.get(name, name): value for name, value in fields.items()}
         # Without blocks, afcl-compact had no sketch, and so was afcl-plus-light.
         match fields.get("recipe"):
-            case {"method": "afcl-compact"} as recipe if not recipe.get("blocks"):
-                fields["recipe"] = recipe | {"method": "afcl-plus-light"}
+            case {"method": "afcl-compact", **rest} if not rest.get("blocks"):
+                fields["recipe"] = {"method": "afcl-plus-light", **rest}
     return fields
 
 

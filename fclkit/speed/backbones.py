@@ -65,7 +65,7 @@ def images(backbone: str, count: int, device: torch.device) -> Contenders:
         network = Network(copy.deepcopy(model), backbone, str(device), precision=precision)
         ours = partial(lambda network: network.extract(list(small))["pooled"], network)
         contenders[_named("ours", precision)] = ours
-    config = model.to(device).pretrained_cfg
+    config: Any = model.to(device).pretrained_cfg
     mean, std = (torch.tensor(config[key], device=device)[:, None, None] for key in ("mean", "std"))
 
     def inputs(size: int) -> Iterator[Tensor]:

@@ -140,7 +140,8 @@ class Suite:
 
     def tenfold(self) -> pd.DataFrame:
         """Whole runs at the quick budget, from the scenario to the scores, without a search."""
-        width, clients, costs = self.sizes.base["width"], 5, {}
+        width, clients = self.sizes.base["width"], 5
+        costs: dict[tuple[str, int], dict[str, float]] = {}
         for method, rows in self.sizes.tenfold.items():
             few, many = (random_data(count, width, classes=20) for count in (rows, 10 * rows))
             self._run(method, few, clients)  # warms up

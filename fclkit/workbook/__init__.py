@@ -52,7 +52,7 @@ class Parameters(SimpleNamespace):
                 f"This notebook has no parameter {self._unused[0]}. Drop it, or read the data with "
                 "workbook.load(p), which takes it."
             )
-        self._made = self._made or self._scope.keys() - self._before
+        self._made: set[str] = self._made or self._scope.keys() - self._before
 
 
 def parameters(**given: Any) -> SimpleNamespace:

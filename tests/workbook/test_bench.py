@@ -1,8 +1,11 @@
 """From the parameters of 14_bench to its scenario, and to results that can be averaged."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.preprocessing import normalize
 
 import fclkit
 from fclkit import FclkitError, Scenario, workbook
@@ -81,3 +84,14 @@ def test_a_case_never_averages_other_settings_or_other_tasks(tmp_path, monkeypat
         ("all, tasks=2", "AFCL, gamma=9"): 1,
         ("all, tasks=5", "AFCL"): 1,
     }
+
+
+def test_on_blocks_gives_every_method_the_features_of_afcl_compact(monkeypatch, digits):
+    with pytest.raises(FclkitError, match="digits has no inner blocks"):
+        bench.scenario(parameters(on_blocks=True))
+    inner = {"train_blocks": digits.train_x, "test_blocks": digits.test_x}
+    data = replace(digits, **inner, block_widths={"class": 40, "patches": 24})
+    monkeypatch.setattr(workbook, "load", lambda p, blocks: data if blocks else digits)
+    expected = np.hstack([normalize(part) for part in np.split(digits.test_x, [40], axis=1)])
+    found = bench.scenario(parameters(on_blocks=True)).data.test_x
+    np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -57,7 +57,8 @@ class Convolution(nn.Module):
         x = x.to(self.weight.dtype, memory_format=torch.channels_last)
         if not self.weight.is_mkldnn:  # the best layout depends on the size of the input
             self.weight = KERNELS._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
-        layer, then = (self.weight, self.bias, *self.geometry), (self.activation, [], "")
+        layer = (self.weight, self.bias, *self.geometry)
+        then: tuple[str, list[float], str] = (self.activation, [], "")
         if onto is None:
             return KERNELS._convolution_pointwise(x, *layer, *then)
         return KERNELS._convolution_pointwise_.binary(onto, x, *layer, "add", 1.0, *then)

@@ -77,7 +77,8 @@ def stored_cases(cases: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     stay apart: what differs is added to their `case` or their `label`.
     """
     runs, found = stored_runs(), []
-    usual = {name: DEFAULTS["bench"][name] for name in ("scenario", *ClientOptions.model_fields)}
+    names = ("scenario", "on_blocks", *ClientOptions.model_fields)
+    usual = {name: DEFAULTS["bench"][name] for name in names}
     for case, given in cases.items():
         wanted = pd.Series(usual | dict(given)).dropna()
         # Older results do not state the newer parameters.

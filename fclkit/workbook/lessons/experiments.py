@@ -1,15 +1,20 @@
 """From an experiment's parameters to its data and its run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 
 import fclkit
 from fclkit import catalog, workbook
 from fclkit._utils.wording import listing
+from fclkit.closed_form.blocks import fewer_features
+from fclkit.closed_form.recipe import ROWS_AT_ONCE
 from fclkit.data.dataset import Dataset
+from fclkit.errors import FclkitError
 from fclkit.experiment.outcome import Run
 from fclkit.fedae.published import FEDAE_TABLES
 from fclkit.metrics.balance import is_uneven
@@ -19,8 +24,25 @@ from fclkit.scenario import Scenario
 
 
 def load(p: SimpleNamespace) -> Dataset:
-    data = workbook.load(p, blocks=p.blocks or catalog.takes_blocks(p.methods))
+    on_blocks = getattr(p, "on_blocks", False)
+    data = workbook.load(p, blocks=p.blocks or on_blocks or catalog.takes_blocks(p.methods))
+    data = with_compact_features(data) if on_blocks else data
     return data.validation() if p.evaluate == "validation" else data
+
+
+def with_compact_features(data: Dataset) -> Dataset:
+    """Every method gets the features that `afcl-compact` makes of the inner blocks."""
+    if data.train_blocks is None or data.test_blocks is None:
+        raise FclkitError(
+            f"{data.name} has no inner blocks. Give images and a ResNet or a ViT, or leave out "
+            "on_blocks."
+        )
+
+    def mapped(x: np.ndarray) -> np.ndarray:
+        pieces = torch.from_numpy(x).split(ROWS_AT_ONCE)
+        return torch.cat([fewer_features(one, data.block_widths).float() for one in pieces]).numpy()
+
+    return replace(data, train_x=mapped(data.train_blocks), test_x=mapped(data.test_blocks))
 
 
 def how(p: SimpleNamespace) -> dict[str, Any]:
