@@ -17,8 +17,11 @@ from fclkit.fedae.vae import PRIOR_WEIGHT, VAE, consensus
 from fclkit.fedae.workers import in_stacks
 
 CPU_ROWS, CARD_ROWS = 256, 2048  # scored at a time
-# torch's MKL runs at half of NumPy's speed on AMD's processors, and beats it on Intel's.
-IN_NUMPY = "AMD" in devices.hardware(torch.device("cpu"))
+# torch's MKL leaves AVX-512 unused on AMD's processors. Anywhere else it matches or beats NumPy.
+IN_NUMPY = (
+    "AMD" in devices.hardware(torch.device("cpu"))
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
 
 _tanh_backward = torch.ops.aten.tanh_backward.default
 _sigmoid_backward = torch.ops.aten.sigmoid_backward.default
