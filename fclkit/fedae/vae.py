@@ -1,6 +1,7 @@
 """One class's variational autoencoder and its loss, written plainly."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -107,7 +108,9 @@ def consensus(teachers: Sequence[VAE], x: Tensor) -> Gaussian:
     The authors average sampled latents in place of means. The loss's gradient is linear in that
     average, so theirs is ours plus noise of mean zero, and ours is computed once a round.
     """
-    total = torch.stack(teachers[0].encode(x))
-    for teacher in teachers[1:]:
-        total += torch.stack(teacher.encode(x))
+    # Many clients send back one and the same adopted VAE, which needs to encode only once.
+    copies = Counter(teacher.weights for teacher in teachers)
+    total = x.new_zeros(2, len(x), teachers[0].shape.latent)
+    for weights, count in copies.items():
+        total.add_(torch.stack(VAE(teachers[0].shape, weights).encode(x)), alpha=count)
     return Gaussian(*(total / len(teachers)))

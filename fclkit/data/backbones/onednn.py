@@ -1,7 +1,7 @@
 """Frozen layers that run in oneDNN, on weights that are laid out for it once.
 
 torch's own layers lay them out at every call, and leave float32 products to MKL, which runs at
-half of oneDNN's speed on AMD's processors.
+half of oneDNN's speed on AMD's processors with AVX-512.
 """
 
 from collections.abc import Sequence
