@@ -15,6 +15,7 @@ from torch import Tensor
 from fclkit.errors import FclkitError
 
 EPSILON = torch.finfo(torch.float64).eps
+STRIP = 128  # rows of FᵀF that one product gives
 
 
 def summarise(F: Tensor, y: np.ndarray) -> "Statistics":
@@ -43,12 +44,18 @@ def ridge(total: "Statistics", gamma: float) -> "Linear":
 
 
 def gram(F: Tensor) -> Tensor:
-    """FᵀF. On a CPU, NumPy sees that the product is symmetric and does half of torch's work."""
+    """FᵀF. It is symmetric, so a CPU computes only about half of it."""
     if not F.is_cpu:
         return F.T @ F
-    rows = F.numpy()
-    with np.errstate(all="ignore"):  # `require_finite` reports it
-        return torch.from_numpy(rows.T @ rows)
+    if torch.get_num_threads() == 1:  # with more, NumPy's idle threads and torch's stall each other
+        with np.errstate(all="ignore"):  # `require_finite` reports it
+            return torch.from_numpy(F.numpy().T @ F.numpy())
+    FtF = F.new_empty(F.shape[1], F.shape[1])
+    for at in range(0, len(FtF), STRIP):
+        strip = F[:, at : at + STRIP].T @ F[:, at:]
+        strip[:, :STRIP] = strip[:, :STRIP].triu() + strip[:, :STRIP].triu(1).T
+        FtF[at : at + STRIP, at:], FtF[at:, at : at + STRIP] = strip, strip.T
+    return FtF
 
 
 def sum_by_class(F: Tensor, codes: np.ndarray, classes: int) -> Tensor:

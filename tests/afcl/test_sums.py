@@ -70,10 +70,14 @@ def test_squares_that_overflow_only_together_are_refused():
         Recipe().summarise(torch.full((2, 1), 1e154, dtype=torch.float64), np.zeros(2, int))
 
 
-def test_the_matrix_is_symmetric_to_the_bit():
-    x = torch.from_numpy(np.random.default_rng(0).normal(size=(301, 13)))
-    gram = Recipe().summarise(x, np.zeros(len(x), int)).gram
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("width", [13, 128, 301])
+def test_the_matrix_is_right_and_symmetric_to_the_bit(monkeypatch, threads, width):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    x = np.random.default_rng(0).normal(size=(301, width))
+    gram = Recipe().summarise(torch.from_numpy(x), np.zeros(len(x), int)).gram
     assert torch.equal(gram, gram.T)
+    np.testing.assert_allclose(gram, np.einsum("ni,nj->ij", x, x), atol=1e-10)
 
 
 def test_a_pickle_holds_the_sums_once_and_no_rows(tmp_path):
