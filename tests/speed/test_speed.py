@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from fclkit import FclkitError
+from fclkit.reporting import notebooks, records
 from fclkit.speed import backbones, card, commands, contests, report, timing
 from fclkit.speed.suite import Suite, readable
 
@@ -149,3 +150,12 @@ def test_the_cards_file_holds_every_part_whatever_fails(
     assert is_good == ((status, divisor) == (0, 1)) == ("FAILED" not in text)
     assert "the log" in text and "| 1.50 |" in text
     assert ("ZeroDivisionError" in text) == (divisor == 0)
+
+
+def test_the_manual_shows_every_table_of_the_stored_run_and_no_other():
+    measured = records.read(notebooks.COMMITTED / "speed/cifar100" / records.RESULT)["measured"]
+    page = (notebooks.COMMITTED.parents[1] / "docs" / "speed.md").read_text(encoding="utf-8")
+    stored = "".join(itertools.starmap(report.section, report.restored(measured).items()))
+    shown, right = ([row for row in one.splitlines() if row[:1] == "|"] for one in (page, stored))
+    assert right
+    assert sorted(shown) == sorted(right)
