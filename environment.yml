@@ -40,7 +40,7 @@ dependencies:
   - ruff>=0.8
   - safetensors>=0.6.1
   - scikit-learn>=1.6
-  - scipy>=1.13
+  - scipy>=1.14
   - seaborn-base>=0.13
   - threadpoolctl>=3.5
   - timm>=1.0.15

@@ -20,6 +20,7 @@ OPTIONS = {
 # It stops in the third of four rounds, with that round's checkpoint written but not yet in place.
 PAUSING_RUN = f"""
 import json, os
+import torch  # first, as under pytest: with conda, the order of imports picks the BLAS
 import fclkit
 
 fsync, writes = os.fsync, []

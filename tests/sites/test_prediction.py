@@ -12,6 +12,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 from fclkit import AFCL, FclkitError
 from fclkit.data.backbones import checkpoints as backbones
@@ -146,20 +147,24 @@ def test_sentences_go_from_a_site_to_predictions_and_count_once(cli):
 def test_own_weights_must_be_given_again_and_be_the_same(cli):
     save_images("photos")
     for name in "ab":
-        torch.save(timm.create_model("test_resnet").state_dict(), f"{name}.pt")
-        cli.ok(f"client photos --min-rows 1 --backbone test_resnet:{name}.pt --out {name}.up")
+        save_file(timm.create_model("test_resnet").state_dict(), f"{name}.safetensors")
+        cli.ok(
+            f"client photos --min-rows 1 --backbone test_resnet:{name}.safetensors --out {name}.up"
+        )
     cli.refused("server a.up b.up --out model", "b.up has checkpoint.*a.up has checkpoint")
     cli.ok("server a.up --out model")
-    cli.refused("predict model photos", "a.pt.*--backbone")
-    cli.refused("predict model photos --backbone test_resnet:b.pt", "features differ")
-    Path("a.pt").rename("moved.pt")
-    assert len(rows_of(cli.ok("predict model photos --backbone test_resnet:moved.pt"))) == 3
+    cli.refused("predict model photos", "a.safetensors.*--backbone")
+    cli.refused("predict model photos --backbone test_resnet:b.safetensors", "features differ")
+    Path("a.safetensors").rename("moved.safetensors")
+    assert (
+        len(rows_of(cli.ok("predict model photos --backbone test_resnet:moved.safetensors"))) == 3
+    )
 
 
 def test_a_model_predicts_with_the_preprocessing_that_it_records(cli):
     save_images("photos")
-    torch.save(timm.create_model("test_resnet").state_dict(), "a.pt")
-    own = "--backbone test_resnet:a.pt"
+    save_file(timm.create_model("test_resnet").state_dict(), "a.safetensors")
+    own = "--backbone test_resnet:a.safetensors"
     for at, how in enumerate(["stretch", "checkpoint --size 32", '{"size":40,"mean":[0,0,1]}']):
         cli.ok(f"client photos {own} --preprocessing {how} --min-rows 1 --out {at}.up")
         cli.ok(f"server {at}.up --out {at}")
