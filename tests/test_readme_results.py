@@ -7,26 +7,27 @@ import numpy as np
 import pytest
 
 from fclkit.fedae import published
+from fclkit.workbook.lessons import bench
 from fclkit.workbook.paper import stored
 from fclkit.workbook.paper.published import stored as published_rows
 
 ROOT = Path(__file__).parents[1]
 FIGURE = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
-ALPHA = 0.5
-ROWS = ["afcl-compact", "afcl", "glfc", "fedncm", "fedavg"]
+ALPHAS = 0.5, 0.05
+ROWS = ["fecam", "ranpac", "glfc", "stsa", "gh-lda", "fed3r", "afcl", "fedcof", "fedavg"]
+ON_BLOCKS = ["fecam", "gh-lda", "fed3r", "glfc", "afcl"]
 
 
 @pytest.fixture(scope="module")
 def runs():
     found = stored.evidence()
 
-    def of(experiment, method, alpha=None):
+    def of(experiment, method):
         wanted = experiment, "cifar100", method, "features"
         return [
             entry
             for cell, entry in found.items()
             if (cell.experiment, cell.dataset, cell.method, cell.part) == wanted
-            and alpha in (None, cell.alpha)
         ]
 
     return of
@@ -36,17 +37,27 @@ def totals(entries, name="accuracy"):
     return [entry[name].iloc[-1] for entry in entries]
 
 
-def benchmark(runs):
-    yield str(ALPHA)
+def row(on_blocks, method, alphas):
+    cases = {alpha: {"dataset": "cifar100", "alpha": alpha} for alpha in alphas}
+    found = bench.stored_cases({k: case | {"on_blocks": on_blocks} for k, case in cases.items()})
+    by_alpha = [found[(found.method == method) & (found.alpha == alpha)] for alpha in alphas]
+    for own in by_alpha:
+        assert len(own) == (1 if on_blocks and method == "fecam" else 3)
+        yield f"{own.accuracy.mean():.1f}"
+        yield from [f"{own.accuracy.std():.1f}"] * (len(own) > 1)
+    for way in ("bytes_sent", "bytes_received"):
+        yield f"{by_alpha[0][way].mean() / 1e6:,.0f}"
+
+
+def benchmark():
+    yield from map(str, ALPHAS)
     for method in ROWS:
-        entries = runs("bench", method, ALPHA)
-        assert len(entries) == 3
-        yield f"{np.mean(totals(entries)):.1f}"
-        yield f"{np.std(totals(entries), ddof=1):.1f}"
-        yield f"{np.mean(totals(entries, 'bytes_sent')) / 1e6:,.0f}"
-    yield "0.05"
-    for method in ("afcl", "glfc", "fedavg"):
-        yield f"{np.mean(totals(runs('bench', method, 0.05))):.1f}"
+        yield from ["2,000"] * (method == "ranpac")
+        yield from row(False, method, ALPHAS)
+    yield str(ALPHAS[0])
+    yield from row(False, "afcl-compact", ALPHAS[:1])  # it reads the blocks unasked
+    for method in ON_BLOCKS:
+        yield from row(True, method, ALPHAS[:1])
 
 
 def others():
@@ -79,7 +90,7 @@ def fedae(runs):
 def test_they_are_the_committed_ones_and_there_are_no_others(runs):
     text = (ROOT / "README.md").read_text(encoding="utf-8")
     quoted = FIGURE.findall(text.partition("## Results\n")[2].partition("\n## ")[0])
-    assert quoted == [*benchmark(runs), *others(), *afcl(runs), *fedae(runs)]
+    assert quoted == [*benchmark(), *others(), *afcl(runs), *fedae(runs)]
 
 
 def test_afcl_ends_at_one_accuracy_in_both_scenarios_at_every_alpha(runs):

@@ -14,7 +14,8 @@ from fclkit.errors import FclkitError, unknown
 
 REPEAT = ["seed", "split_hash"]  # what tells the repeats of one experiment apart
 MAY_LACK = ("dataset", "backbone", "source", "split", "split_hash", "variant")
-LOADING = (*Options.model_fields, "classes", "per_class", "evaluate")  # these make other data
+# These make other data.
+LOADING = (*Options.model_fields, "classes", "per_class", "evaluate", "on_blocks")
 
 
 def variants(runs: pd.DataFrame) -> pd.Series:

@@ -95,3 +95,9 @@ def test_on_blocks_gives_every_method_the_features_of_afcl_compact(monkeypatch, 
     expected = np.hstack([normalize(part) for part in np.split(digits.test_x, [40], axis=1)])
     found = bench.scenario(parameters(on_blocks=True)).data.test_x
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_the_index_names_runs_on_blocks_by_that_parameter_and_not_by_a_hash():
+    table = (bench.FOLDER.parent / "tables/bench_cifar100_accuracy.csv").read_text(encoding="utf-8")
+    assert "on_blocks=true" in table
+    assert ", data " not in table

@@ -109,9 +109,10 @@ def over_seeds(runs: pd.DataFrame) -> pd.DataFrame:
     return table.loc[order].fillna("not run").rename_axis(index=None, columns=None)
 
 
-def stored_table(dataset: str) -> pd.DataFrame:
+def stored_table(dataset: str, on_blocks: bool = False) -> pd.DataFrame:
     """Final accuracy at each α, and the forgetting and the bytes at the first."""
-    runs = stored_cases({f"α = {alpha}": {"dataset": dataset, "alpha": alpha} for alpha in ALPHAS})
+    given = {"dataset": dataset, "on_blocks": on_blocks}
+    runs = stored_cases({f"α = {alpha}": given | {"alpha": alpha} for alpha in ALPHAS})
     usual = runs[runs.alpha == ALPHAS[0]].groupby("label")
     table = over_seeds(runs)
     table["forgetting"] = usual.forgetting.mean().round(1)
