@@ -112,6 +112,8 @@ class _Walk:
             return value.fget, value.fset
         if isinstance(value, cached_property):
             return value.func
+        if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            return str(value)  # torch fills an operator's tables as it is used
         if isinstance(value, torch.Tensor) and not value.is_meta:
             flat = value.detach().cpu().to_dense().contiguous().flatten()
             return str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()

@@ -19,8 +19,9 @@ from sklearn.linear_model import Ridge
 
 import fclkit
 from fclkit import Scenario
-from fclkit.experiment.code import code_digest
+from fclkit.experiment.code import builtin_digest, code_digest
 from fclkit.experiment.identity import read_right
+from fclkit.fedae.method import FedAE
 
 SOURCE = '''
 import dataclasses, enum, functools, re, threading
@@ -303,3 +304,9 @@ def test_an_edit_to_a_built_in_method_misses_the_cache(digits, monkeypatch):
     assert run().cached == ["fedavg"]
     monkeypatch.setattr(fedavg, "mean_by_rows", lambda uploads, key: 0 * uploads[0][key])
     assert run().results["fedavg"]["accuracy"] < 15 < before
+
+
+def test_what_torch_notes_in_its_operators_is_no_edit(monkeypatch):
+    before = builtin_digest(FedAE)
+    monkeypatch.setitem(torch.ops.aten.tanh_backward.default._dispatch_cache, "key", "kernel")
+    assert builtin_digest(FedAE) == before
