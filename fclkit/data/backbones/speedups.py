@@ -54,10 +54,10 @@ def finish_class_token_alone(transformer: nn.Module) -> None:
 def use_onednn(model: nn.Module, precision: str) -> None:
     """Replace the dense layers and the convolutions, in a model that only calls them."""
     # With AVX2 alone, torch's own dense layers are the faster ones.
-    is_wide = precision != "float32" or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    dense_too = precision != "float32" or torch.backends.cpu.get_cpu_capability() == "AVX512"
     for parent in list(model.modules()):
         for name, layer in list(parent.named_children()):
-            if type(layer) is nn.Linear and is_wide:
+            if type(layer) is nn.Linear and dense_too:
                 setattr(parent, name, Dense(*_tensors(layer, precision)))
             elif type(layer) is nn.Conv2d:
                 setattr(parent, name, _convolution(layer, precision))
