@@ -17,13 +17,16 @@ from fclkit.errors import FclkitError
 FORMAT = 1
 
 
-def nbytes(tree: Any, counted: set[int] | None = None) -> int:
-    """The size of the values, at 8 bytes a plain number. A tensor that recurs counts once."""
+def nbytes(tree: Any, counted: set[int] | None = None, symmetric: bool = False) -> int:
+    """The size of the values, at 8 bytes a plain number. A tensor that recurs counts once.
+
+    A matrix that a dataclass names in its `SYMMETRIC` counts as one triangle.
+    """
     counted = set() if counted is None else counted
     if isinstance(tree, torch.Tensor | np.ndarray):
         size = 0 if id(tree) in counted else tree.nbytes
         counted.add(id(tree))
-        return size
+        return size * (len(tree) + 1) // (2 * len(tree)) if symmetric and tree.ndim == 2 else size
     if tree is None or isinstance(tree, str):
         return len((tree or "").encode())
     if isinstance(tree, int | float | np.generic):
@@ -31,7 +34,8 @@ def nbytes(tree: Any, counted: set[int] | None = None) -> int:
     if isinstance(tree, torch.nn.Module):
         tree = tree.state_dict(keep_vars=True)
     elif dataclasses.is_dataclass(tree):
-        tree = vars(tree)
+        halved = getattr(tree, "SYMMETRIC", ())
+        return sum(nbytes(part, counted, name in halved) for name, part in vars(tree).items())
     if isinstance(tree, Mapping):
         tree = list(tree.values())
     if isinstance(tree, list | tuple | set):

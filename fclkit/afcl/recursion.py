@@ -24,6 +24,8 @@ class LocalModel:
     R: Tensor  # FᵀF + γI
     new: list[Any]  # the labels of W̌'s columns
 
+    SYMMETRIC = ("R",)
+
 
 @dataclass(frozen=True)
 class Knowledge:
@@ -33,6 +35,8 @@ class Knowledge:
     R_sum: Tensor  # R̃ₖ
     k: int
     labels: list[Any]  # of G's columns, in the order of their registration
+
+    SYMMETRIC = ("R_sum",)
 
 
 def register(known: Sequence[Any], y: np.ndarray) -> list[Any]:

@@ -95,6 +95,7 @@ class Statistics:
     squares: dict[Any, Tensor] = field(default_factory=dict)
     noise: float | None = None
 
+    SYMMETRIC = ("gram",)
     __add__ = add
 
     def __neg__(self) -> "Statistics":

@@ -135,7 +135,7 @@ class Projected(Recipe):
 class RanPAC(ClosedForm):
     """Ridge regression on many random rectified features: RanPAC without its adapters.
 
-    Its authors take 10,000 features, which makes each message 800 MB. They choose the penalty on
+    Its authors take 10,000 features, which makes each message 400 MB. They choose the penalty on
     a fifth of each task's rows, and here it comes from the sums.
     """
 

@@ -30,6 +30,17 @@ def test_each_head_predicts_as_scikit_learn_does_on_the_pooled_rows(digits):
     assert run.results["ncm"]["bytes_sent"] < run.results["afcl"]["bytes_sent"] / 10
 
 
+def test_a_symmetric_matrix_costs_one_triangle_whichever_method_sends_it():
+    x, y = np.random.default_rng(0).random((60, 5)), np.arange(60) % 3
+    scenario = Scenario.from_indices(fclkit.Dataset(x, y, x[:9] / 2, y[:9]), [[np.arange(60)]])
+    names = ["afcl", "lda", "fed3r", "gh-lda", "afcl-plus-light", "afcl-plus", "afcl-recursive"]
+    run = fclkit.run(scenario, names, trials=0)
+    triangle, by_class = 15, 3 * (5 + 2)  # a class has its sums, its count and its label
+    numbers = dict.fromkeys(names, triangle + by_class)
+    numbers["afcl-plus"] += 3 * triangle
+    assert {name: run.results[name]["bytes_sent"] / 8 for name in names} == numbers
+
+
 @pytest.mark.parametrize("name", ["afcl", "afcl-recursive"])
 def test_a_local_model_is_ridge_on_the_clients_own_rows_so_far(digits, name):
     scenario = Scenario.private_classes(digits)

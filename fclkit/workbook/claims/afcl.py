@@ -26,6 +26,12 @@ def each_dataset(table: pd.DataFrame, form: str = "+.1f") -> str:
     return ". ".join(f"On {name}: {each_method(its, form)}" for name, its in groups)
 
 
+def least(table: pd.DataFrame, form: str) -> str:
+    """The lowest of the methods' means, on each dataset."""
+    lowest = table.groupby("dataset").mean().min(axis=1).dropna()
+    return " and ".join(f"{value:{form}} on {name}" for name, value in lowest.items())
+
+
 def invariance(verdicts: Verdicts, evidence: Evidence) -> None:
     by_method = evidence.by_method
 
@@ -107,6 +113,8 @@ def comparisons(verdicts: Verdicts, evidence: Evidence) -> None:
         lead,
         above(0),
         inferred=f"{OUR_BASELINES} The backbone has seen ImageNet, the source of Tiny-ImageNet.",
+        by=f"AFCL leads in {(lead > 0).sum().sum()} of {lead.count().sum()} single comparisons. "
+        f"Its mean lead over the best baseline, in points, is {least(lead, '+.1f')}.",
     )
 
     gain = average[BASELINES].xs(0.2, level="alpha") - average[BASELINES].xs(0.1, level="alpha")
@@ -120,6 +128,8 @@ def comparisons(verdicts: Verdicts, evidence: Evidence) -> None:
         mean_of_method(gain),
         above(0),
         inferred=f"{OUR_BASELINES} The claim is made of ImageNet-R, at α = 0.5 and 1.",
+        by=f"The mean gains are {span(mean_of_method(gain), '+.1f')} points, with standard errors "
+        f"of {span(gain.groupby('dataset').sem(), '.1f')}.",
     )
 
     fedmgp = by_method("average", "part == 'fedmgp'")["fedmgp"]
@@ -150,6 +160,7 @@ def comparisons(verdicts: Verdicts, evidence: Evidence) -> None:
         above(1),
         inferred=f"{OUR_BASELINES} These are wall times, without the backbone, on a machine that "
         "may have been busy. The paper's are on an RTX 4090D.",
+        by=f"The fastest baseline's time over that of AFCL as printed is {least(times, '.1f')}.",
     )
 
     verdicts.enter(

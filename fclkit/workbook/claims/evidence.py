@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fclkit.fedae import published
+from fclkit.reporting import collect
 from fclkit.workbook.paper import grid, stored
 
 
@@ -20,8 +21,15 @@ class Evidence:
         places = stored.places(frame, self.cells)
         last = frame.iloc[[rows.stop - 1 for rows in places.values()]].itertuples()
         self.found: dict[grid.Cell, Any] = dict(zip(places, last, strict=True))
-        measured = {cell: _measures(run) for cell, run in self.found.items()}
+        measured = {cell: measures(run) for cell, run in self.found.items()}
         self.runs = pd.DataFrame(vars(cell) | measured.get(cell, {}) for cell in self.cells)
+        self.by_the_authors = [
+            run
+            for run in (collect.last_task(frame).itertuples() if len(frame) else ())
+            if (run.method, run.dataset) == ("fedae", "cifar100")
+            and run.by_authors
+            and not (run.slice or run.validation)
+        ]
         self._chosen: dict[str, pd.DataFrame] = {}
 
     def by_method(self, measure: str, query: str) -> pd.DataFrame:
@@ -39,7 +47,7 @@ class Evidence:
         )
 
 
-def _measures(last: Any) -> dict[str, Any]:
+def measures(last: Any) -> dict[str, Any]:
     """The numbers that the claims need, from one method's stored result."""
     row = {"pooled": last.accuracy, "runtime": last.runtime_s}
     row |= {"features": last.result["environment"].get("data")}

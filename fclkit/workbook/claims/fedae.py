@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from fclkit.fedae import published
+from fclkit.reporting.reduced import short_extractor
 from fclkit.workbook.claims.afcl import BASELINES
-from fclkit.workbook.claims.evidence import Evidence, each_method, mean_of_method
+from fclkit.workbook.claims.evidence import Evidence, each_method, mean_of_method, measures
 from fclkit.workbook.claims.verdicts import UNTESTABLE, Verdicts, above, below, span
 from fclkit.workbook.paper import grid
 
@@ -70,7 +71,16 @@ def fusion(verdicts: Verdicts, evidence: Evidence) -> None:
         mean_of_method(gain),
         above(0),
         inferred=f"{OUR_FEDAE} `08_fedae` runs their protocol too.",
+        by=f"The paper gains {change['fedae'].mean():.1f} points.{_by_the_authors(evidence)}",
     )
+
+
+def _by_the_authors(evidence: Evidence) -> str:
+    if not (runs := evidence.by_the_authors):
+        return ""
+    gain = np.mean([measures(run)["fusion_task_aware"] for run in runs])
+    short = ", with a shortened extractor" * any(short_extractor(run.backbone) for run in runs)
+    return f" Under the authors' own protocol{short}, our gain is {gain:+.1f}."
 
 
 def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:
@@ -100,6 +110,8 @@ def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:
         mean_of_method(kept["all_seen"]),
         below(50),
         inferred=f"{ON_FEATURES} {REPLAY}",
+        by=f"The baselines keep {span(kept['all_seen'].mean(), '.0f')}% of their first accuracy, "
+        f"and in the paper {span(share, '.0f')}%.",
     )
 
     decline = table7["fedae"][0] - table7["fedae"][1:]
@@ -149,6 +161,7 @@ def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:
         mean_of_method(ahead),
         above(0),
         inferred=f"{OUR_FEDAE} {ON_FEATURES} {REPLAY}",
+        by=f"FedAE's lead is {span(ahead.mean(), '+.1f')} points.",
     )
 
     apart = (table7.iloc[0] - table5.iloc[0]).abs()

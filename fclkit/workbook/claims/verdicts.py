@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fclkit.reporting import roster
+
 HOLDS, CONDITION, FAILS = "holds", "holds with a condition", "does not hold"
 NOT_REPRODUCED = "not reproduced"
 UNTESTABLE, NOT_RUN = "not testable from the supplement", "not run"
@@ -36,10 +38,12 @@ class Verdicts(dict[str, Claim]):
         inferred: str = "",
         condition: str = "",
         note: str = "",
+        by: str = "",
     ) -> None:
         """`values` are the measurements, with NaN for each run that is missing.
 
         `inferred` says where we leave the paper's protocol, and `note` what cannot matter.
+        `by` says in a sentence how far off a claim is, should it not be reproduced.
         """
         every = np.asarray(values, float).ravel()
         measured = every[~np.isnan(every)]
@@ -48,7 +52,7 @@ class Verdicts(dict[str, Claim]):
             verdict, remark, figure = NOT_RUN, "", "–"
         elif not passes(measured).all():
             verdict = NOT_REPRODUCED if inferred else FAILS
-            remark = _exceptions(values, passes) if inferred else ""
+            remark = f"{_exceptions(values, passes)} {by}".strip() if inferred else ""
         elif inferred or condition:
             verdict, remark = (
                 CONDITION,
@@ -68,7 +72,11 @@ def _exceptions(values: Any, passes: Test) -> str:
     failing = table.columns[(table.notna() & ~passes(table)).any()]
     if len(failing) == len(table.columns):
         return "Our test fails."
-    return f"Our test fails for {', '.join(failing)}, and passes for the other methods."
+    names = [roster.METHODS[name].label for name in failing]
+    if set(roster.BASELINES) <= set(failing):
+        others = [roster.METHODS[name].label for name in failing if name not in roster.BASELINES]
+        names = ["all five tuned baselines", *others]
+    return f"Our test fails only for {', '.join(names[:-2] + [' and '.join(names[-2:])])}."
 
 
 def below(bound: float) -> Test:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 from typing import Any, Literal
 
@@ -47,11 +48,13 @@ class Protocol:
     def scenario(self, p: Any, load: Load) -> Scenario:
         """The split that the parameters `p` of 08_fedae ask for."""
         epochs, side = _extractor_budget(p)
+        if chosen(p).extractor == "scratch":  # then these two are the extractor's alone
+            load = partial(load, size=None, precision="float32")
         data = load(backbone="pixels", size=side) if self.extractor == "scratch" else load()
         if p.evaluate == "validation":
             data = data.validation()
         if self.extractor == "scratch":
-            data = extracted(data, epochs, p.device)
+            data = extracted(data, epochs, p.device, p.precision or "float32")
         scenario = Scenario.private_classes(
             data, p.tasks, p.clients, p.alpha, p.floor, self.overlap, p.public, p.per_task, p.seed
         )

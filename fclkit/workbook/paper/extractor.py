@@ -23,7 +23,9 @@ AUGMENT = Augmentation(brightness=63 / 255)
 MEAN, STD = (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)  # CIFAR-100's
 
 
-def extracted(pixels: Dataset, epochs: int, device: str = "auto") -> Dataset:
+def extracted(
+    pixels: Dataset, epochs: int, device: str = "auto", precision: str = "float32"
+) -> Dataset:
     """The features of a dataset of pixels. They are cached, and a stopped training resumes.
 
     The network learns from training images of every class, which stay among the clients' rows.
@@ -34,21 +36,22 @@ def extracted(pixels: Dataset, epochs: int, device: str = "auto") -> Dataset:
             f"The authors' extractor trains on square images, and {pixels.name} has none. Give "
             "images and a size, as in size=32, or use extractor=frozen."
         )
-    key = digest([VERSION, torch.__version__, pixels.fingerprint, epochs])
+    key = digest([VERSION, torch.__version__, pixels.fingerprint, epochs, precision])
     path = cache_root() / "extractors" / f"{key[:32]}.safetensors"
     checkpoint = path.with_suffix(".checkpoint")
     with locked(path):
         if not (features := trees.load(path)):
             with devices.deterministic():
-                features = _features(pixels, epochs, devices.resolve(device), checkpoint)
+                features = _features(pixels, epochs, devices.resolve(device), precision, checkpoint)
             trees.save(path, features)
         checkpoint.unlink(missing_ok=True)
     name = f"ResNet-18 from scratch, {epochs} epochs at {shape[-1]} px"
+    name += "" if precision == "float32" else f" in {precision}"
     return replace(pixels, train_x=features[0], test_x=features[1], backbone=name, image_shape=None)
 
 
 def _features(
-    pixels: Dataset, epochs: int, device: torch.device, checkpoint: Path
+    pixels: Dataset, epochs: int, device: torch.device, precision: str, checkpoint: Path
 ) -> list[np.ndarray]:
     side, generator = pixels.image_shape[-1], torch.Generator().manual_seed(0)  # type: ignore[index]
     body = resnet18(False, side, generator)
@@ -62,7 +65,8 @@ def _features(
         """As in the authors' code, even a test image is augmented and meets batch statistics."""
         images = torch.from_numpy(x[rows.numpy()]).view(len(rows), -1, side, side).to(device)
         images = (AUGMENT(images, generator) - mean) / std
-        return body(images.contiguous(memory_format=torch.channels_last))
+        with devices.computing_in(precision, device):
+            return body(images.contiguous(memory_format=torch.channels_last)).float()
 
     _train(body, lambda rows: forward(pixels.train_x, rows), pixels, epochs, generator, checkpoint)
     parts = []

@@ -63,6 +63,17 @@ def test_the_ladder_starts_at_the_authors_run_and_ends_at_ours(monkeypatch):
     assert len({step["local_current"] for step in steps}) > 4
 
 
+def test_the_extractors_size_and_precision_do_not_reach_the_frozen_backbone():
+    given = {"classes": 2, "per_class": 12, "tasks": 1, "public": 2, "per_task": 2}
+    p = parameters(protocol="authors", size=4, precision="bfloat16", extractor_epochs=1, **given)
+    load = partial(workbook.load, p)
+    scratch = authors.AUTHORS.scenario(p, load).data
+    assert scratch.backbone == "ResNet-18 from scratch, 1 epochs at 4 px in bfloat16"
+    features = torch.from_numpy(scratch.train_x)
+    assert torch.equal(features.bfloat16().float(), features)
+    assert authors.OURS.scenario(p, load).data.train_x.shape[1] == 64
+
+
 def test_a_stopped_extractor_resumes_to_the_same_features_and_learns_from_no_test_row(
     monkeypatch, tmp_path
 ):

@@ -118,7 +118,7 @@ def test_a_failure_under_an_inferred_protocol_refutes_nothing(verdicts, before, 
     edit(results, "fedae dataset=cifar100 seed=42", worse)
     failed = dict.fromkeys(("A14", "F4"), ("not reproduced", ""))
     assert changes(before, verdicts(results)) == failed
-    assert {verdicts.remarks[key] for key in failed} == {"Our test fails."}
+    assert all(verdicts.remarks[key].startswith("Our test fails. ") for key in failed)
 
 
 def test_one_dataset_hides_no_failure_on_another_and_the_exception_is_named(
@@ -130,7 +130,9 @@ def test_one_dataset_hides_no_failure_on_another_and_the_exception_is_named(
     for run in results.glob("afcl dataset=tiny-imagenet alpha=0.2 *"):
         edit(results, run.name, worse)
     assert changes(before, verdicts(results)) == {"A12": ("not reproduced", "")}
-    assert verdicts.remarks["A12"] == "Our test fails for ewc, and passes for the other methods."
+    assert verdicts.remarks["A12"].startswith(
+        "Our test fails only for FedAvg+EWC (features). The mean gains are -0.5 to +1.0 points"
+    )
 
 
 def test_an_incomplete_dataset_and_another_machines_times_are_no_evidence(
