@@ -156,6 +156,6 @@ def beside_the_paper(results: dict[str, Any]) -> pd.DataFrame:
 
 
 def committed() -> dict[str, Any]:
-    """The result.json of our run of the authors' protocol on CIFAR-100."""
-    folder = "cifar100_alpha=1_tasks=5_clients=3_seed=42_protocol=authors"
-    return records.read(notebooks.COMMITTED / "fedae" / folder / records.RESULT)
+    """The result.json of our run of the authors' protocol on CIFAR-100, with its ladder."""
+    runs = map(records.read, (notebooks.COMMITTED / "fedae").glob(f"cifar100_*/{records.RESULT}"))
+    return next(run for run in runs if "ladder" in run["results"].get("fedae", {}))
