@@ -76,11 +76,22 @@ def fusion(verdicts: Verdicts, evidence: Evidence) -> None:
 
 
 def _by_the_authors(evidence: Evidence) -> str:
-    if not (runs := evidence.by_the_authors):
+    """The gain under the authors' protocol, where their supplement and their code differ."""
+    forms = {
+        (True, "gaussian"): "with the supplement's settings",
+        (False, "uniform"): "with the defaults of their code",
+    }
+    runs, gains = evidence.by_the_authors, []
+    by_form = grid.grouped(
+        runs, lambda run: (run.settings["personalize"], run.settings.get("latents") or "gaussian")
+    )
+    for form, words in forms.items():
+        if own := [measures(run)["fusion_task_aware"] for run in by_form[form]]:
+            gains.append(f"{np.mean(own):+.1f} {words}")
+    if not gains:
         return ""
-    gain = np.mean([measures(run)["fusion_task_aware"] for run in runs])
-    short = ", with a shortened extractor" * any(short_extractor(run.backbone) for run in runs)
-    return f" Under the authors' own protocol{short}, our gain is {gain:+.1f}."
+    short = " and a shortened extractor" * any(short_extractor(run.backbone) for run in runs)
+    return f" Under the authors' own protocol{short}, our gain is {', and '.join(gains)}."
 
 
 def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:
