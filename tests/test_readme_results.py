@@ -8,7 +8,7 @@ import pytest
 
 from fclkit.fedae import published
 from fclkit.workbook.lessons import bench
-from fclkit.workbook.paper import stored
+from fclkit.workbook.paper import authors, stored
 from fclkit.workbook.paper.published import stored as published_rows
 
 ROOT = Path(__file__).parents[1]
@@ -85,6 +85,9 @@ def fedae(runs):
     cited = {name: np.mean(rows["fedae"]) for name, rows in published.FEDAE_TABLES.items()}
     yield f"{cited['global_current'] - cited['local_current']:.1f}"
     yield f"{(curve('task_aware.local_current') - curve('task_aware.global_current')).mean():.1f}"
+    for settings in ({}, authors.CODE_DEFAULTS):
+        tables = authors.committed(**settings)["results"]["fedae"]["task_aware"]
+        yield f"{np.mean(tables['global_current']) - np.mean(tables['local_current']):.1f}"
 
 
 def test_they_are_the_committed_ones_and_there_are_no_others(runs):

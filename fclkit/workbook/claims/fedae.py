@@ -78,8 +78,8 @@ def fusion(verdicts: Verdicts, evidence: Evidence) -> None:
 def _by_the_authors(evidence: Evidence) -> str:
     """The gain under the authors' protocol, where their supplement and their code differ."""
     forms = {
-        (True, "gaussian"): "with the supplement's settings",
-        (False, "uniform"): "with the defaults of their code",
+        (True, "gaussian"): "if we follow the supplement",
+        (False, "uniform"): "if we follow their code's two defaults that contradict it",
     }
     runs, gains = evidence.by_the_authors, []
     by_form = grid.grouped(
@@ -91,7 +91,7 @@ def _by_the_authors(evidence: Evidence) -> str:
     if not gains:
         return ""
     short = " and a shortened extractor" * any(short_extractor(run.backbone) for run in runs)
-    return f" Under the authors' own protocol{short}, our gain is {', and '.join(gains)}."
+    return f" Under the authors' own protocol{short}, we gain {', and '.join(gains)}."
 
 
 def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:

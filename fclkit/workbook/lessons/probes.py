@@ -90,6 +90,17 @@ def beside_the_paper(own: Experiment) -> None:
         )
 
 
+def with_the_codes_defaults() -> None:
+    stored = authors.committed(**authors.CODE_DEFAULTS)
+    cells = authors.beside_the_paper(stored["results"]).droplevel(1)
+    display(cells.round(1))
+    ours, cited = (cells[whose, "mean"].diff().iloc[1] for whose in ("ours", "the paper's"))
+    workbook.say(
+        f"In this stored run, fusion gains **{ours:+.1f}** points, and in the paper {cited:+.1f}. "
+        f"It has one seed, and its extractor is: {workbook.text(stored['data']['backbone'])}."
+    )
+
+
 def ladder(own: Experiment) -> None:
     p, top = own.p, own.results.get("fedae")
     if p.protocol == "authors" and top and p.ladder:

@@ -63,6 +63,8 @@ class Protocol:
 
 OURS = Protocol()
 AUTHORS = Protocol(extractor="scratch", local_test="training", score="draw", scaling="none")
+# Here the authors' code contradicts their supplement, which both protocols follow.
+CODE_DEFAULTS = {"personalize": False, "latents": "uniform"}
 
 # Each step's words, its switch, and whether the next step goes on from it.
 STEPS: list[tuple[str, dict[str, Any], bool]] = [
@@ -155,7 +157,12 @@ def beside_the_paper(results: dict[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(rows, index=columns).T
 
 
-def committed() -> dict[str, Any]:
-    """The result.json of our run of the authors' protocol on CIFAR-100, with its ladder."""
-    runs = map(records.read, (notebooks.COMMITTED / "fedae").glob(f"cifar100_*/{records.RESULT}"))
-    return next(run for run in runs if "ladder" in run["results"].get("fedae", {}))
+def committed(**settings: Any) -> dict[str, Any]:
+    """The result.json of our run of the authors' protocol on CIFAR-100 with FedAE's `settings`."""
+    paths = (notebooks.COMMITTED / "fedae").glob(f"cifar100_*/{records.RESULT}")
+    return next(
+        run
+        for run in map(records.read, paths)
+        if run["parameters"].get("protocol") == "authors"
+        and (run["parameters"].get("settings") or {}).get("fedae", {}) == settings
+    )

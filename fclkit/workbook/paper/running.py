@@ -95,13 +95,13 @@ def _by_obstacle(cells: list[Cell], download: bool) -> dict[str | None, list[Cel
     missing = [] if download else [name for name in names if data_root(name) is None]
 
     def obstacle(cell: Cell) -> str | None:
+        if cell.part != "features" and devices.resolve("auto").type != "cuda":
+            return f"part={cell.part} needs a CUDA card."
         if cell.dataset in missing:
             return (
                 f"The dataset {cell.dataset} is missing. Put it under FCLKIT_DATA "
                 f"(now {downloads.roots()[0]}), or add --download."
             )
-        if cell.part != "features" and devices.resolve("auto").type != "cuda":
-            return f"part={cell.part} needs a CUDA card."
         return None
 
     return grouped(cells, obstacle)

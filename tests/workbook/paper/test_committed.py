@@ -2,13 +2,15 @@
 
 import shutil
 import subprocess
+from statistics import fmean
 
 import pytest
 
+from fclkit.fedae import published
 from fclkit.reporting import collect, index
 from fclkit.reporting.notebooks import COMMITTED
 from fclkit.workbook import claims
-from fclkit.workbook.paper import grid, overview, reproduce, stored
+from fclkit.workbook.paper import authors, grid, overview, reproduce, stored
 
 
 def test_every_result_can_be_read_and_is_in_the_index():
@@ -23,6 +25,17 @@ def test_the_front_page_has_the_verdicts_of_the_claims_notebook():
     verdicts = claims.judge(claims.Evidence())
     for key in (key for paper in overview.PAPERS.values() for key in paper.keys):
         assert f"<sub>{key}</sub> | **{verdicts[key].verdict.capitalize()}" in front
+
+
+def test_the_verdict_on_fusion_and_the_manual_keep_the_two_runs_of_the_authors_protocol_apart():
+    remark = claims.from_results(claims.Evidence())["F4"].condition
+    manual = (COMMITTED.parents[1] / "docs" / "fedae.md").read_text(encoding="utf-8")
+    for settings, whose in (({}, "the supplement"), (authors.CODE_DEFAULTS, "their code")):
+        tables = authors.committed(**settings)["results"]["fedae"]["task_aware"]
+        means = [fmean(tables[name]) for name in published.FEDAE_TABLES]
+        gain = f"{means[1] - means[0]:+.1f}"
+        assert f"{gain} if we follow {whose}" in remark
+        assert " | ".join([*(f"{mean:.1f}" for mean in means), gain]) in manual
 
 
 @pytest.mark.parametrize("runs", ["nothing", "fedae/mnist*seed=42", "afcl/cifar100*5_seed=0"])

@@ -86,8 +86,8 @@ def test_a_dry_run_says_what_is_missing_and_writes_nothing(tmp_path, monkeypatch
     cells = grid.select(["dataset=mnist,cifar10", "seed=42", "methods=ewc"])
     running.run(cells, tmp_path / "out", dry_run=True)
     out = capsys.readouterr().out
-    assert "dataset mnist is missing" in out
-    assert "part=end-to-end needs a CUDA card" in out
+    assert "1 results. The dataset mnist is missing" in out
+    assert "2 results. part=end-to-end needs a CUDA card" in out  # which no download would mend
     assert "run fedae dataset=cifar10 seed=42 epochs=5" in out
     assert "To do: 1 results" in out
     assert not (tmp_path / "out").exists()
