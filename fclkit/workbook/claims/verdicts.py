@@ -76,7 +76,7 @@ def _exceptions(values: Any, passes: Test) -> str:
     if set(roster.BASELINES) <= set(failing):
         others = [roster.METHODS[name].label for name in failing if name not in roster.BASELINES]
         names = ["all five tuned baselines", *others]
-    return f"Our test fails only for {', '.join(names[:-2] + [' and '.join(names[-2:])])}."
+    return f"Our test fails only for {', '.join([*names[:-2], ' and '.join(names[-2:])])}."
 
 
 def below(bound: float) -> Test:
