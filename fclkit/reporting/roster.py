@@ -54,6 +54,7 @@ METHODS = {
     "fedmgp": Entry("FedMGP (ViT)"),
 }
 
+ON_BLOCKS = ("afcl-compact", "afcl-plus", "afcl-plus-light")
 PAPERS = ("afcl", "fedae")
 # What fills the rest of a figure: one of each kind.
 TYPICAL = ("joint", "glfc", "fedavg", "fedspace", "central", "afcl-compact")

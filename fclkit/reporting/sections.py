@@ -21,6 +21,7 @@ MEANINGS = {
     "partition": "how a task's rows are dealt to the clients",
     "class_order": "the order of the classes, or the number that draws it",
     "scenario": "whether a task is a group of classes or a domain",
+    "on_blocks": "whether every method gets the backbone's inner blocks",
     "orders": "whether all clients meet the tasks in one order",
     "dropout": "the chance that a client misses a task",
     "imbalance": "the ratio of the largest class to the smallest",

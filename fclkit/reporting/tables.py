@@ -54,7 +54,9 @@ def tables(comparison: Comparison) -> list[ResultTable]:
     if _numbered(comparison):
         found = [_summary(comparison), *found, *_as_in_the_paper(comparison)]
     elif 1 < len(set(comparison.rows.condition)) <= MOST_COLUMNS:
-        found[:0] = [_side_by_side(comparison, *each) for each in ranked.items()]
+        # After the last task, the accuracy on the tasks so far only repeats the final one.
+        own = [metric for metric in ranked if metric.name != "seen_accuracy"]
+        found[:0] = [_side_by_side(comparison, metric, ranked[metric]) for metric in own]
     found.append(_methods(comparison))
     roles = {row.name: roster.role(row.method) for row in comparison.listed}
     has_test_rows = comparison.runs.right.notna().all()
@@ -298,19 +300,22 @@ def _with_paper(
 
 
 def _methods(comparison: Comparison) -> ResultTable:
-    lines = {}
+    runs: dict[tuple[str, str, str], list[Mapping[str, Any]]] = {}
     for row in _by_method(comparison):
-        line = {"Method": row.name, "Sends": row.sends, "Keeps": row.keeps}
-        for source, words in wording.SOURCES.items():
-            line[words.capitalize()] = _settings(comparison.by_row[row.Index].values(), source)
-        lines[tuple(line.values())] = line
+        own = runs.setdefault((row.name, row.sends, row.keeps), [])
+        own += comparison.by_row[row.Index].values()
+    lines = [
+        dict(zip(("Method", "Sends", "Keeps"), method, strict=True))
+        | {words.capitalize(): _settings(own, source) for source, words in wording.SOURCES.items()}
+        for method, own in runs.items()
+    ]
     title = "What each method sends and keeps, and where its settings come from"
     notes = [
-        "A tuned setting was chosen on held-out training data.",
+        "A tuned setting was chosen on held-out training data, anew for each condition and seed.",
         "A setting is also the paper's if only its authors' code gives it. AFCL's γ is inferred "
         "from the code of AFL, the same group's earlier method.",
     ]
-    return ResultTable("methods", title, [*lines.values()], notes, prose=True)
+    return ResultTable("methods", title, lines, notes, prose=True)
 
 
 def _settings(runs: Iterable[Mapping[str, Any]], source: str) -> str:
@@ -320,7 +325,9 @@ def _settings(runs: Iterable[Mapping[str, Any]], source: str) -> str:
         chosen = {name: v for name, v in run["settings"].items() if run["sources"][name] == source}
         for name, word in naming.words(chosen).items():
             values.setdefault(name, {})[word] = None
-    return ", ".join(phrases({name: " or ".join(own) for name, own in values.items()}).values())
+    return ", ".join(
+        phrases({name: " or ".join(sorted(own)) for name, own in values.items()}).values()
+    )
 
 
 def cautions(comparison: Comparison) -> list[str]:
@@ -328,14 +335,21 @@ def cautions(comparison: Comparison) -> list[str]:
     runs, found = comparison.runs, []
     if comparison.first.slice:
         found.append("This is a slice of the dataset: do not set it beside full-size results.")
+    ahead = runs[runs.method.isin(roster.ON_BLOCKS) & runs.backbone.str.match("resnet|vit")]
+    if len(ahead) and not runs.method.isin(roster.ON_BLOCKS).all():
+        found.append(
+            f"{', '.join(ahead.label.unique())}: these rows read the backbone's inner blocks, "
+            "which is a head start. Other methods get those only in the benchmark, under "
+            "on_blocks=true."
+        )
     if comparison.is_uneven:
         found.append(
-            "The classes are uneven, so balanced accuracy, the mean over the classes, comes first."
+            "The classes are uneven, so compare by balanced accuracy, the mean over the classes."
         )
         for name, own in runs.groupby("name", sort=False).never_predicted:
             if never := list(dict.fromkeys(own.sum())):
                 when = "" if all(set(its) == set(never) for its in own) else " in some runs"
-                found.append(f"{name} never predicts {wording.listing(never)}{when}.")
+                found.append(f"{name} never predicts {wording.listing(never, 10)}{when}.")
     return found
 
 

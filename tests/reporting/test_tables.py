@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import fclkit
-from fclkit import metrics
+from fclkit import catalog, metrics
+from fclkit.reporting import roster
 from fclkit.reporting.index import build_index, outdated
 
 TASKS = [f"Task {task}" for task in range(1, 6)]
@@ -28,6 +29,26 @@ def test_scores_stand_beside_costs(stored, readme, table):
         {"Method": "FedProx (features)", "Sends": "weights", "Keeps": "real samples"}
         | {"Tuned": "mu=0.1"}
     ]
+
+
+def test_the_roster_is_in_step_with_the_methods():
+    labels = {name: method.label for name, method in catalog.METHODS.items()}
+    assert {name: entry.label for name, entry in roster.METHODS.items()} == labels
+    assert set(roster.ON_BLOCKS) == {name for name in labels if catalog.takes_blocks([name])}
+
+
+@pytest.mark.parametrize(("backbone", "has_blocks"), [("resnet18.a1_in1k", True), ("none", False)])
+def test_a_head_start_from_inner_blocks_is_named(stored, readme, backbone, has_blocks):
+    stored("a", data={"backbone": backbone})
+    stored("b", data={"backbone": backbone}, method="afcl-plus")
+    assert ("afcl-plus: these rows read" in readme().replace("&#58;", ":")) == has_blocks
+
+
+def test_a_method_has_one_row_of_settings_for_all_conditions(stored, readme, table):
+    stored("a", alpha=0.1)
+    stored("b", alpha=0.2, own={"settings": {"mu": 0.01}})
+    readme()
+    assert table("methods").Tuned.tolist() == ["mu=0.01 or 0.1"]
 
 
 def test_conditions_side_by_side(stored, readme):
@@ -56,7 +77,7 @@ def test_notes_tell_of_tuning_and_data(stored, tmp_path, drawn):
     page = (tmp_path / "pages/afcl_digits.html").read_text(encoding="utf-8")
     assert "In some runs: We made the test part." in page
     assert "mu=0.1" in page
-    assert "A tuned setting was chosen on held-out training data." in page
+    assert "A tuned setting was chosen on held-out training data, anew for each" in page
 
 
 @pytest.mark.parametrize("version", [1, 2])

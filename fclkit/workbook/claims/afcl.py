@@ -18,7 +18,7 @@ OUR_BASELINES = "The choice of baselines, their small network and their budget a
 
 def by_dataset(values: pd.Series, form: str = ".2f") -> str:
     groups = values.dropna().groupby("dataset")
-    return "; ".join(f"{name} {span(its, form)}" for name, its in groups)
+    return " and ".join(f"{span(its, form)} on {name}" for name, its in groups)
 
 
 def each_dataset(table: pd.DataFrame, form: str = "+.1f") -> str:
@@ -52,8 +52,8 @@ def invariance(verdicts: Verdicts, evidence: Evidence) -> None:
         "The model is that of joint learning, at the size of the paper's experiments.",
         f"{BOTH} weights against scikit-learn's (within 1e-6), and accuracy against joint "
         "training's.",
-        f"The weights differ by at most {weights.max():.0e}, and accuracy by {gap.max():.2f} "
-        "points.",
+        f"The weights of AFCL as printed differ from joint learning's by at most "
+        f"{weights.max():.0e}, and its accuracy by {gap.max():.2f} points.",
         np.maximum(weights / 1e-6, gap / TIE),
         below(1),
         note=CHECKPOINT,
@@ -65,7 +65,7 @@ def invariance(verdicts: Verdicts, evidence: Evidence) -> None:
         "The model does not depend on the split, at the paper's α and task counts.",
         f"{BOTH} accuracy on the whole test set, across α, task counts and seeds on the same "
         "features.",
-        f"{by_dataset(pooled[AFCL])}.",
+        f"Over all splits, accuracy on the whole test set is {by_dataset(pooled[AFCL])}.",
         spread(MAIN),
         below(TIE),
         note=CHECKPOINT,
@@ -73,14 +73,18 @@ def invariance(verdicts: Verdicts, evidence: Evidence) -> None:
 
     by_tasks = average[AFCL].unstack("tasks")
     moved = (by_tasks[10] - by_tasks[5]).abs()
-    pooled_only = "It holds on the whole test set. Eq. 54 weighs all tasks alike, and so moves."
+    pooled_only = (
+        "It holds on the whole test set. The paper's average accuracy (Eq. 54) weighs all tasks "
+        f"alike, and so moves by {span(moved)} points."
+    )
     verdicts.claim(
         "A9",
         "A.3, citing Table 1",
-        "Performance is identical with 25 and with 50 virtual clients.",
+        "Performance is identical with 25 and with 50 virtual clients, which are 5 clients in "
+        "each of 5 or 10 tasks.",
         f"{BOTH} 5 against 10 tasks, on the whole test set and by Eq. 54.",
-        f"The first moves by {span(spread(MAIN, 'seed', 'alpha'))} points, Eq. 54 by "
-        f"{span(moved)}.",
+        f"Accuracy on the whole test set moves by {span(spread(MAIN, 'seed', 'alpha'))} points, "
+        f"and Eq. 54 by {span(moved)}.",
         spread(MAIN, "seed", "alpha"),
         below(TIE),
         condition=pooled_only if moved.max() > TIE else "",
@@ -93,7 +97,7 @@ def invariance(verdicts: Verdicts, evidence: Evidence) -> None:
         "B.1",
         "The larger α on ImageNet-R does not affect AFCL.",
         "Accuracy on the whole test set, at α = 0.5 and 1.",
-        f"{by_dataset(by_method('pooled', imagenet_r)[AFCL])}.",
+        f"It is {by_dataset(by_method('pooled', imagenet_r)[AFCL])}.",
         spread(imagenet_r, "seed", "tasks"),
         below(TIE),
         note=CHECKPOINT,
@@ -113,8 +117,9 @@ def comparisons(verdicts: Verdicts, evidence: Evidence) -> None:
         lead,
         above(0),
         inferred=f"{OUR_BASELINES} The backbone has seen ImageNet, the source of Tiny-ImageNet.",
-        by=f"AFCL leads in {(lead > 0).sum().sum()} of {lead.count().sum()} single comparisons. "
-        f"Its mean lead over the best baseline, in points, is {least(lead, '+.1f')}.",
+        by=f"AFCL's mean lead over the best baseline, in points, is {least(lead, '+.1f')}. It "
+        f"leads in {(lead > 0).sum().sum()} of {lead.count().sum()} single comparisons, and we "
+        "ask for all.",
     )
 
     gain = average[BASELINES].xs(0.2, level="alpha") - average[BASELINES].xs(0.1, level="alpha")
@@ -139,7 +144,7 @@ def comparisons(verdicts: Verdicts, evidence: Evidence) -> None:
         "B.1",
         "FedMGP, even on a ViT, is markedly worse than AFCL on ResNet-18.",
         "AFCL's lead in Eq. 54, in each run; we ask for 2 points.",
-        f"{by_dataset(margin, '+.1f')} points.",
+        f"In points, it is {by_dataset(margin, '+.1f')}.",
         margin,
         above(2),
         inferred="FedMGP's budget, and how its personal models are scored as one, are ours.",
@@ -160,7 +165,8 @@ def comparisons(verdicts: Verdicts, evidence: Evidence) -> None:
         above(1),
         inferred=f"{OUR_BASELINES} These are wall times, without the backbone, on a machine that "
         "may have been busy. The paper's are on an RTX 4090D.",
-        by=f"The fastest baseline's time over that of AFCL as printed is {least(times, '.1f')}.",
+        by="As a multiple of the time of AFCL as printed, the fastest baseline takes "
+        f"{least(times, '.1f')}.",
     )
 
     verdicts.enter(

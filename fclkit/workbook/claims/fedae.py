@@ -49,6 +49,7 @@ def fusion(verdicts: Verdicts, evidence: Evidence) -> None:
         mean_of_method(ours["fusion_all_seen"][BASELINES]),
         below(0),
         inferred=ON_FEATURES,
+        condition=_either_space(ours["fusion_all_seen"], ours["fusion_task_aware"]),
     )
 
     verdicts.claim(
@@ -71,7 +72,16 @@ def fusion(verdicts: Verdicts, evidence: Evidence) -> None:
         mean_of_method(gain),
         above(0),
         inferred=f"{OUR_FEDAE} `08_fedae` runs their protocol too.",
-        by=f"The paper gains {change['fedae'].mean():.1f} points.{_by_the_authors(evidence)}",
+        by=f"On our features, fusion moves the task-aware accuracy by {gain.mean():+.1f} points, "
+        f"and in the paper by {change['fedae'].mean():+.1f}.{_by_the_authors(evidence)}",
+    )
+
+
+def _either_space(all_seen: pd.DataFrame, task_aware: pd.DataFrame) -> str:
+    seen, aware = (span(its[BASELINES].mean(), "+.1f") for its in (all_seen, task_aware))
+    return (
+        f"It holds among all classes seen, where averaging moves the accuracy by {seen} points. "
+        f"If the model is told the task, that is {aware}."
     )
 
 
@@ -91,7 +101,7 @@ def _by_the_authors(evidence: Evidence) -> str:
     if not gains:
         return ""
     short = " and a shortened extractor" * any(short_extractor(run.backbone) for run in runs)
-    return f" Under the authors' own protocol{short}, we gain {', and '.join(gains)}."
+    return f" Under the authors' own protocol{short}, it is {', and '.join(gains)}."
 
 
 def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:
@@ -121,8 +131,9 @@ def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:
         mean_of_method(kept["all_seen"]),
         below(50),
         inferred=f"{ON_FEATURES} {REPLAY}",
-        by=f"The baselines keep {span(kept['all_seen'].mean(), '.0f')}% of their first accuracy, "
-        f"and in the paper {span(share, '.0f')}%.",
+        by="After the last task and among all classes seen, the baselines keep "
+        f"{span(kept['all_seen'].mean(), '.0f')}% of their first accuracy, and in the paper "
+        f"{span(share, '.0f')}%. We ask for under half.",
     )
 
     decline = table7["fedae"][0] - table7["fedae"][1:]
@@ -172,7 +183,8 @@ def forgetting(verdicts: Verdicts, evidence: Evidence) -> None:
         mean_of_method(ahead),
         above(0),
         inferred=f"{OUR_FEDAE} {ON_FEATURES} {REPLAY}",
-        by=f"FedAE's lead is {span(ahead.mean(), '+.1f')} points.",
+        by="After the last task and among all classes seen, FedAE's lead is "
+        f"{span(ahead.mean(), '+.1f')} points.",
     )
 
     apart = (table7.iloc[0] - table5.iloc[0]).abs()

@@ -52,7 +52,7 @@ class Verdicts(dict[str, Claim]):
             verdict, remark, figure = NOT_RUN, "", "–"
         elif not passes(measured).all():
             verdict = NOT_REPRODUCED if inferred else FAILS
-            remark = f"{_exceptions(values, passes)} {by}".strip() if inferred else ""
+            remark = f"{by} {_exceptions(values, passes)}".strip() if inferred else ""
         elif inferred or condition:
             verdict, remark = (
                 CONDITION,
@@ -71,12 +71,12 @@ def _exceptions(values: Any, passes: Test) -> str:
     table = pd.DataFrame(values, dtype=float).dropna(axis=1, how="all")
     failing = table.columns[(table.notna() & ~passes(table)).any()]
     if len(failing) == len(table.columns):
-        return "Our test fails."
+        return ""
     names = [roster.METHODS[name].label for name in failing]
     if set(roster.BASELINES) <= set(failing):
         others = [roster.METHODS[name].label for name in failing if name not in roster.BASELINES]
         names = ["all five tuned baselines", *others]
-    return f"Our test fails only for {', '.join([*names[:-2], ' and '.join(names[-2:])])}."
+    return f"The claim fails for {', '.join([*names[:-2], ' and '.join(names[-2:])])}."
 
 
 def below(bound: float) -> Test:

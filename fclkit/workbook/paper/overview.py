@@ -18,6 +18,12 @@ OPENING = (
     "verdict that still waits for some runs. The notebook 12_claims gives the evidence for each, "
     "and also tests the lemmas and the papers' own tables."
 )
+KEY = (
+    "A smaller α makes the clients' mixes of classes more lopsided, and a budget of 5 × 2 is 5 "
+    "rounds a task of 2 epochs each. Each baseline trains on frozen features in two forms: "
+    "(features) is the one that we tuned, and (papers' form) is closer to the papers'. AFCL (as "
+    "printed) is the paper's recursion, and AFCL is our faster way to the same model."
+)
 # After a count of one, and after a larger one.
 TALLY = {
     HOLDS: ("holds", "hold"),
@@ -27,7 +33,6 @@ TALLY = {
     NOT_RUN: ("is not run", "are not run"),
 }
 TONES = {HOLDS: "holds", CONDITION: "holds", FAILS: "fails", NOT_REPRODUCED: "fails"}
-SHORT = 80  # letters of a measurement that fit beside its verdict
 
 
 class Paper(NamedTuple):
@@ -60,6 +65,7 @@ class Overview(NamedTuple):
     papers: list[dict[str, Any]]
     planned: list[Part]
     opening: str = OPENING
+    key: str = KEY
     notebook: str = "../../notebooks/12_claims.ipynb"  # from reports/paper
 
     def missing(self, stem: str) -> list[str]:
@@ -111,13 +117,12 @@ def _tally(verdicts: dict[str, Claim]) -> str:
 
 
 def _row(key: str, claim: Claim) -> dict[str, str]:
-    figure = claim.figure if 1 < len(claim.figure) <= SHORT else ""
     return {
         "key": key,
         "says": claim.says,
         "verdict": claim.verdict.capitalize() + ("†." if claim.lacking else "."),
         "tone": TONES.get(claim.verdict, ""),
-        "remark": f"{claim.condition} {figure and 'We measured: ' + figure}".strip(),
+        "remark": claim.condition or (claim.figure if claim.verdict != NOT_RUN else ""),
     }
 
 

@@ -118,7 +118,7 @@ def test_a_failure_under_an_inferred_protocol_refutes_nothing(verdicts, before, 
     edit(results, "fedae dataset=cifar100 seed=42", worse)
     failed = dict.fromkeys(("A14", "F4"), ("not reproduced", ""))
     assert changes(before, verdicts(results)) == failed
-    assert all(verdicts.remarks[key].startswith("Our test fails. ") for key in failed)
+    assert not any("fails for" in verdicts.remarks[key] for key in failed)  # no exception to name
 
 
 def test_one_dataset_hides_no_failure_on_another_and_the_exception_is_named(
@@ -130,9 +130,8 @@ def test_one_dataset_hides_no_failure_on_another_and_the_exception_is_named(
     for run in results.glob("afcl dataset=tiny-imagenet alpha=0.2 *"):
         edit(results, run.name, worse)
     assert changes(before, verdicts(results)) == {"A12": ("not reproduced", "")}
-    assert verdicts.remarks["A12"].startswith(
-        "Our test fails only for FedAvg+EWC (features). The mean gains are -0.5 to +1.0 points"
-    )
+    assert verdicts.remarks["A12"].startswith("The mean gains are -0.5 to +1.0 points")
+    assert verdicts.remarks["A12"].endswith("The claim fails for FedAvg+EWC (features).")
 
 
 def test_an_incomplete_dataset_and_another_machines_times_are_no_evidence(
