@@ -96,6 +96,10 @@ def test_on_blocks_gives_every_method_the_features_of_afcl_compact(monkeypatch, 
     found = bench.scenario(parameters(on_blocks=True)).data.test_x
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
+    source = bench.scenario(parameters(on_blocks=True)).data.source
+    data = replace(data, train_blocks=data.train_blocks * (1 + 1e-6) + 1e-6)  # rounded otherwise
+    assert bench.scenario(parameters(on_blocks=True)).data.source == source != data.source
+
 
 def test_the_index_names_runs_on_blocks_by_that_parameter_and_not_by_a_hash():
     table = (bench.FOLDER.parent / "tables/bench_cifar100_accuracy.csv").read_text(encoding="utf-8")

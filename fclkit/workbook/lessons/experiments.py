@@ -10,6 +10,7 @@ import torch
 
 import fclkit
 from fclkit import catalog, workbook
+from fclkit._utils.digests import digest
 from fclkit._utils.wording import listing
 from fclkit.closed_form.blocks import fewer_features
 from fclkit.closed_form.recipe import ROWS_AT_ONCE
@@ -42,7 +43,9 @@ def with_compact_features(data: Dataset) -> Dataset:
         pieces = torch.from_numpy(x).split(ROWS_AT_ONCE)
         return torch.cat([fewer_features(one, data.block_widths).float() for one in pieces]).numpy()
 
-    return replace(data, train_x=mapped(data.train_blocks), test_x=mapped(data.test_blocks))
+    made = replace(data, train_x=mapped(data.train_blocks), test_x=mapped(data.test_blocks))
+    # Another processor rounds these features otherwise, and its runs must still pool with ours.
+    return replace(made, origin=(digest([data.source, "on_blocks"]), made.fingerprint))
 
 
 def how(p: SimpleNamespace) -> dict[str, Any]:
