@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 FIGURE = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?:e-\d+)?")
 ALPHAS = 0.5, 0.05
 ROWS = ["fecam", "ranpac", "glfc", "stsa", "gh-lda", "fed3r", "afcl", "fedcof", "fedavg"]
-ON_BLOCKS = ["fecam", "gh-lda", "fed3r", "glfc", "afcl"]
+ON_BLOCKS = ["afcl-compact", "fecam", "gh-lda", "fed3r", "glfc", "afcl"]
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +54,9 @@ def benchmark():
     for method in ROWS:
         yield from ["2,000"] * (method == "ranpac")
         yield from row(False, method, ALPHAS)
-    yield str(ALPHAS[0])
-    yield from row(False, "afcl-compact", ALPHAS[:1])  # it reads the blocks unasked
+    yield from map(str, ALPHAS)
     for method in ON_BLOCKS:
-        yield from row(True, method, ALPHAS[:1])
+        yield from row(True, method, ALPHAS)
 
 
 def others():
