@@ -54,10 +54,11 @@ def as_latex(table: ResultTable, notes: list[str]) -> str:
     """A box as wide as the line, so that it can stand in the text or in the user's own float."""
     width = len(table.heads)
     columns = "".join("r" if name in table.numeric else "l" for name in table.heads)
-    form = MARKS
+    form, equals = MARKS, "="
     if table.prose:
         columns = rf"*{{{width}}}{{p{{\dimexpr\linewidth/{width}-9pt\relax}}}}"
         form = {"": r"\raggedright\let\\\tabularnewline %s"}
+        equals = r"=\allowbreak{}"  # a setting with its value may be wider than its column
     body = []
     for condition, lines in table.groups.items():
         body.append(r"\midrule")
@@ -65,7 +66,7 @@ def as_latex(table: ResultTable, notes: list[str]) -> str:
             body.append(rf"\multicolumn{{{width}}}{{l}}{{\emph{{{latex_text(condition)}}}}} \\")
         for line in lines:
             cells = (form[standing(line[k])] % latex_text(str(line[k])) for k in table.heads)
-            body.append(" & ".join(cells) + r" \\")
+            body.append(" & ".join(cells).replace("=", equals) + r" \\")
 
     def head(name: str) -> str:
         parts = textwrap.wrap(name, 12, break_long_words=False, break_on_hyphens=False)

@@ -338,9 +338,8 @@ def cautions(comparison: Comparison) -> list[str]:
     ahead = runs[runs.method.isin(roster.ON_BLOCKS) & runs.backbone.str.match("resnet|vit")]
     if len(ahead) and not runs.method.isin(roster.ON_BLOCKS).all():
         found.append(
-            f"{', '.join(ahead.label.unique())}: these rows read the backbone's inner blocks, "
-            "which is a head start. Other methods get those only in the benchmark, under "
-            "on_blocks=true."
+            f"The backbone's inner blocks give a head start to {', '.join(ahead.label.unique())}. "
+            "Other methods get them only in the benchmark, under on_blocks=true."
         )
     if comparison.is_uneven:
         found.append(

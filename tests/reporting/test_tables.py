@@ -41,7 +41,7 @@ def test_the_roster_is_in_step_with_the_methods():
 def test_a_head_start_from_inner_blocks_is_named(stored, readme, backbone, has_blocks):
     stored("a", data={"backbone": backbone})
     stored("b", data={"backbone": backbone}, method="afcl-plus")
-    assert ("afcl-plus: these rows read" in readme().replace("&#58;", ":")) == has_blocks
+    assert ("head start to afcl-plus." in readme()) == has_blocks
 
 
 def test_a_method_has_one_row_of_settings_for_all_conditions(stored, readme, table):
