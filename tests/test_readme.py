@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -54,7 +55,7 @@ def test_the_first_example_runs(page, capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text(encoding="utf-8")):
-        file, _, place = target.partition("#")
+        file, _, place = unquote(target).partition("#")
         linked = page.parent / file if file else page
         assert linked.exists(), target
         assert not place or place in anchors(linked), target

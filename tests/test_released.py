@@ -103,6 +103,9 @@ def test_a_scenario_gives_the_result_that_was_stored(name):
     data = fclkit.load("digits", classes=4, per_class=10)
     now = fclkit.run(Scenario.load(f"{name}.scenario.json", data)).results["afcl"]
     then = json.loads(Path(name, "result.json").read_text(encoding="utf-8"))["results"]["afcl"]
+    for key in ("bytes_sent", "bytes_stored"):  # 0.1 counted each FᵀF whole, and not as a triangle
+        matrices = then[key] // (64 * 64 * 8)
+        then[key] -= matrices * (64 * 63 // 2) * 8
     same = then.keys() - {"runtime_s", "cumulative_runtime_s", "environment"}
     assert {key: now[key] for key in same} == {key: then[key] for key in same}
     assert fclkit.results(name)["accuracy"].tolist() == [then["accuracy"]]
