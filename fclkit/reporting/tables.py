@@ -311,7 +311,7 @@ def _methods(comparison: Comparison) -> ResultTable:
     ]
     title = "What each method sends and keeps, and where its settings come from"
     notes = [
-        "A tuned setting was chosen on held-out training data, anew for each condition and seed.",
+        "A tuned setting was chosen on held-out training data, and may differ between runs.",
         "A setting is also the paper's if only its authors' code gives it. AFCL's γ is inferred "
         "from the code of AFL, the same group's earlier method.",
     ]

@@ -77,7 +77,7 @@ def test_notes_tell_of_tuning_and_data(stored, tmp_path, drawn):
     page = (tmp_path / "pages/afcl_digits.html").read_text(encoding="utf-8")
     assert "In some runs: We made the test part." in page
     assert "mu=0.1" in page
-    assert "A tuned setting was chosen on held-out training data, anew for each" in page
+    assert "A tuned setting was chosen on held-out training data, and may differ" in page
 
 
 @pytest.mark.parametrize("version", [1, 2])
